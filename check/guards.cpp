@@ -1,0 +1,147 @@
+#include <opdiff/check/guards.h>
+
+#include <opdiff/check/describe.h>
+#include <opdiff/core/convert.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace opdiff {
+namespace {
+
+/// The bits of one element, in the low bytes.
+std::uint64_t poison_of(DType dtype, int repeat) {
+  const std::size_t bits = 8 * size_of(dtype);
+  // All ones is a NaN that no arithmetic produces, and -1 as an integer.
+  if (repeat % 2 == 0) return ~0ULL >> (64 - bits);
+  if (is_integer(dtype)) return 1ULL << (bits - 2);
+  const Format& format = format_of(dtype);
+  return (format.sign_bit() | (format.largest_code() - 1)) << format.padding_bits;
+}
+
+/// The poison, in every element of that shape.
+Tensor poison_like(const Tensor& tensor, int repeat) {
+  Tensor poison = Tensor::empty(tensor.dtype, {1});
+  const std::uint64_t bits = poison_of(tensor.dtype, repeat);
+  std::memcpy(poison.data, &bits, poison.bytes());
+  poison.shape = tensor.shape;
+  poison.strides.assign(tensor.rank(), 0);
+  return poison;
+}
+
+/// All of a tensor's storage, bands included, as one row.
+Tensor whole_storage(const Tensor& tensor) {
+  const auto count = static_cast<Index>(tensor.storage->size() / size_of(tensor.dtype));
+  return {tensor.storage->data(), tensor.dtype, {count}, {1}, tensor.storage};
+}
+
+Index span_of(const Tensor& tensor) {
+  Index span = 1;
+  for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
+    span += (tensor.shape[axis] - 1) * tensor.strides[axis];
+  }
+  return span;
+}
+
+/// A band holds a tile of 128 rows, so that an overrun lands in it and not in the heap.
+Tensor allocate(const TensorSpec& spec, int repeat) {
+  Tensor tensor{nullptr, spec.dtype, spec.shape, spec.strides()};
+  const auto width = static_cast<Index>(size_of(spec.dtype));
+  const std::size_t rank = spec.shape.size();
+  const Index row =
+      rank < 2 ? 1 : tensor.strides[spec.order.empty() ? rank - 2 : spec.order[rank - 2]];
+  const Index band = ceil_div(std::clamp<Index>(128 * row * width, 4096, 1 << 18), 256) * 256;
+  tensor.storage = std::make_shared<Storage>((2 * band) + (span_of(tensor) * width));
+  tensor.data = tensor.storage->data() + band;
+  const Tensor whole = whole_storage(tensor);
+  copy_elements(poison_like(whole, repeat), whole);
+  return tensor;
+}
+
+std::optional<Finding> check_bands(const TensorSpec& spec, const Tensor& tensor, int repeat) {
+  // With poison put back into the tensor's own elements, a copy must be poison throughout.
+  const Tensor whole = whole_storage(tensor);
+  const Tensor copy = Tensor::empty(whole.dtype, whole.shape);
+  copy_elements(whole, copy);
+  const Index offset = tensor.data - whole.data;
+  copy_elements(poison_like(tensor, repeat),
+                {copy.data + offset, tensor.dtype, tensor.shape, tensor.strides});
+  const std::vector<Index> written = differing_elements(copy, poison_like(copy, repeat));
+  if (written.empty()) return {};
+
+  const Index first = written[0] - (offset / static_cast<Index>(size_of(tensor.dtype)));
+  std::string place = fmt::format("in the padding, at element offset {}", first);
+  if (first < 0) place = fmt::format("{} before its start", -first);
+  if (first >= span_of(tensor))
+    place = fmt::format("{} past its last element", first - span_of(tensor) + 1);
+  return Finding{Kind::out_of_bounds,
+                 fmt::format("writes {} outside {}; the first is {}",
+                             counted(std::ssize(written), "element"), spec.name, place),
+                 spec.name};
+}
+
+}  // namespace
+
+std::vector<Index> differing_elements(const Tensor& left, const Tensor& right) {
+  const Tensor a = contiguous(left);
+  const Tensor b = contiguous(right);
+  std::vector<Index> elements;
+  if (std::memcmp(a.data, b.data, a.bytes()) == 0) return elements;
+  const std::size_t width = size_of(a.dtype);
+  for (Index i = 0; i < a.size(); ++i) {
+    if (std::memcmp(a.data + (i * width), b.data + (i * width), width) != 0) elements.push_back(i);
+  }
+  return elements;
+}
+
+GuardedCall::GuardedCall(const Signature& signature, const Tensors& inputs, int repeat)
+    : repeat_(repeat) {
+  for (const TensorSpec& spec : signature.inputs) {
+    inputs_.assign(spec.name, allocate(spec, repeat));
+    copy_elements(inputs[spec.name], inputs_[spec.name]);
+  }
+  for (const TensorSpec& spec : signature.outputs) {
+    outputs_.assign(spec.name,
+                    spec.overwrites.empty() ? allocate(spec, repeat) : inputs_[spec.overwrites]);
+  }
+}
+
+std::vector<Finding> GuardedCall::trespasses(const Signature& signature,
+                                             const Tensors& originals) const {
+  std::vector<Finding> findings;
+  for (const TensorSpec& spec : signature.outputs) {
+    if (auto finding = check_bands(spec, outputs_[spec.name], repeat_))
+      findings.push_back(*finding);
+  }
+  for (const TensorSpec& spec : signature.inputs) {
+    const bool holds_result = std::ranges::find(signature.outputs, spec.name,
+                                                &TensorSpec::overwrites) != signature.outputs.end();
+    if (holds_result) continue;
+    const Tensor& tensor = inputs_[spec.name];
+    if (auto finding = check_bands(spec, tensor, repeat_)) findings.push_back(*finding);
+    const std::vector<Index> changed = differing_elements(tensor, originals[spec.name]);
+    if (!changed.empty()) {
+      findings.push_back(describe(Kind::input_modified, "changes its input " + spec.name, spec,
+                                  changed, tensor, originals[spec.name]));
+    }
+  }
+  return findings;
+}
+
+std::vector<Index> GuardedCall::unwritten(const TensorSpec& output) const {
+  std::vector<Index> elements;
+  if (!output.overwrites.empty()) return elements;
+  const Tensor values = contiguous(outputs_[output.name]);
+  const std::uint64_t poison = poison_of(values.dtype, repeat_);
+  with_element_type(values.dtype, [&]<class Element>(Element) {
+    const auto* data = values.as<const Element>();
+    for (Index i = 0, count = values.size(); i < count; ++i) {
+      if (data[i] == poison) elements.push_back(i);
+    }
+  });
+  return elements;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <opdiff/fixtures/fixtures.h>
+#include <opdiff/ops/definition.h>
+#include <opdiff/tolerance/expectation.h>
+
+namespace opdiff {
+
+/// All that it takes to judge one operator: its files in ops/, fixtures/, reference/ and
+/// tolerance/.
+struct Operator {
+  Definition definition;
+  Fixtures fixtures;
+  std::function<Tensors(const Case&, const Tensors& inputs)> reference;
+  std::function<Expectations(const Case&, const Tensors& inputs)> expectations;
+};
+
+const std::vector<Operator>& all_operators();
+
+/// Throws `UsageError` with the valid names.
+const Operator& find_operator(std::string_view name);
+
+/// The case in its one spelling. Throws `UsageError` unless it is a valid case of a known operator.
+Case read_case(std::string_view text);
+
+}  // namespace opdiff

@@ -1,0 +1,143 @@
+#include <opdiff/check/section.h>
+
+#include <opdiff/check/judge.h>
+#include <opdiff/core/stopwatch.h>
+#include <opdiff/core/threads.h>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <tuple>
+
+namespace opdiff {
+namespace {
+
+/// As many cases as are held in memory together.
+Index batch_size(const Operator& op, std::span<const Case> cases) {
+  constexpr double most_bytes = 0x1p29;
+  const Index most_cases = std::min<Index>(std::ssize(cases), Index{32} * thread_count());
+  double bytes = 0;
+  for (Index i = 0; i < most_cases; ++i) {
+    bytes += op.definition.signature(cases[i]).memory_needed();
+    if (bytes > most_bytes) return std::max<Index>(i, 1);
+  }
+  return most_cases;
+}
+
+void run_batch(const SectionPlan& plan, std::span<const Case> cases, CaseResult* results) {
+  const Index count = std::ssize(cases);
+  if (plan.kernel.reentrant) {
+    parallel_for(count, [&](Index i) {
+      results[i] = judge_case(*plan.op, plan.kernel, cases[i], plan.repeats);
+    });
+    return;
+  }
+  std::vector<std::unique_ptr<Trial>> trials(count);
+  parallel_for(count, [&](Index i) {
+    trials[i] = std::make_unique<Trial>(*plan.op, plan.kernel, cases[i], plan.repeats);
+  });
+  for (const auto& trial : trials) trial->call_kernel();
+  parallel_for(count, [&](Index i) { results[i] = trials[i]->judge(); });
+}
+
+/// Lower is a better account of the fault. A broken guard explains wrong values; then come the
+/// probes in their order, a named kind before the catch-all `layout`. Where nothing is named, the
+/// numeric statistics say more than a probe that could not be read.
+auto rank_of(const Finding& finding, const CaseResult& result, const Fixtures& fixtures) {
+  const std::vector<Kind> guards = {Kind::crash, Kind::out_of_bounds, Kind::input_modified,
+                                    Kind::unwritten};
+  const std::vector<Kind> symptoms = {Kind::non_finite, Kind::nondeterminism, Kind::unexplained};
+  const auto place = [](const auto& list, const auto& value) {
+    return std::ranges::find(list, value) - list.begin();
+  };
+  const Index symptom = (place(symptoms, finding.kind) + 1) % (std::ssize(symptoms) + 1);
+  const bool unread_probe = finding.kind == Kind::unexplained && result.measurements.empty();
+  return std::tuple(place(guards, finding.kind), symptom, unread_probe,
+                    place(fixtures.input_names(), result.inputs), finding.kind == Kind::layout,
+                    finding.worst.size() < 5);
+}
+
+std::vector<Cause> rank_causes(const std::vector<CaseResult>& results, const Fixtures& fixtures) {
+  std::vector<std::pair<const Finding*, const CaseResult*>> all;
+  for (const CaseResult& result : results) {
+    for (const Finding& finding : result.findings) all.emplace_back(&finding, &result);
+  }
+  std::ranges::stable_sort(
+      all, {}, [&](const auto& entry) { return rank_of(*entry.first, *entry.second, fixtures); });
+  std::vector<Cause> causes;
+  for (const auto& [finding, result] : all) {
+    const Kind kind = finding->kind;
+    if (std::ranges::any_of(causes,
+                            [&](const Cause& cause) { return cause.finding.kind == kind; })) {
+      continue;
+    }
+    const Index cases = std::ranges::count_if(results, [&](const CaseResult& other) {
+      return std::ranges::find(other.findings, kind, &Finding::kind) != other.findings.end();
+    });
+    causes.push_back({*finding, result->text, cases});
+  }
+  return causes;
+}
+
+/// Fills `not_covered`, and says whether skips left a planned probe or family wholly unjudged.
+bool note_gaps(const SectionPlan& plan, Section& section) {
+  std::map<std::string, Index> skips;
+  Index unsteady = 0;
+  for (const CaseResult& result : section.results) {
+    if (!result.reason.empty())
+      ++skips[fmt::format("{}: {}", name_of(result.status), result.reason)];
+    unsteady += static_cast<Index>(result.repeats_differ && result.status != Status::failed);
+  }
+  for (const auto& [reason, count] : skips) {
+    section.not_covered.push_back(fmt::format("{} {}", counted(count, "case"), reason));
+  }
+  if (unsteady > 0) {
+    section.not_covered.push_back(
+        fmt::format("determinism is not claimed, and repeats gave other bits in {}",
+                    counted(unsteady, "case")));
+  }
+  if (!plan.whole_suite) return section.count(Status::passed) < std::ssize(section.results);
+
+  std::vector<std::string_view> unjudged;
+  for (const std::string_view inputs : plan.op->fixtures.input_names()) {
+    const auto has = [&](const auto& wanted) {
+      return std::ranges::any_of(section.results, [&](const CaseResult& result) {
+        return result.inputs == inputs && wanted(result);
+      });
+    };
+    const bool planned = has([](const CaseResult&) { return true; });
+    if (planned && !has([](const CaseResult& result) { return result.reason.empty(); })) {
+      unjudged.push_back(inputs);
+    }
+  }
+  if (!unjudged.empty()) {
+    section.not_covered.push_back(
+        fmt::format("no case was judged of: {}", fmt::join(unjudged, ", ")));
+  }
+  return !unjudged.empty() || section.results.empty();
+}
+
+}  // namespace
+
+Section run_section(const SectionPlan& plan, const std::function<void(Index)>& on_progress) {
+  const Stopwatch stopwatch;
+  Section section{plan.target, plan.op->definition.name, std::string(plan.path.name)};
+  section.results.resize(plan.cases.size());
+  for (std::size_t done = 0; done < plan.cases.size();) {
+    const std::span<const Case> rest = std::span(plan.cases).subspan(done);
+    const Index count = batch_size(*plan.op, rest);
+    run_batch(plan, rest.first(count), &section.results[done]);
+    done += count;
+    if (on_progress) on_progress(count);
+  }
+  section.causes = rank_causes(section.results, plan.op->fixtures);
+  section.verdict = note_gaps(plan, section) ? Verdict::unjudged : Verdict::passed;
+  if (!section.causes.empty()) section.verdict = Verdict::failed;
+  section.seconds = stopwatch.seconds();
+  return section;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <opdiff/check/operators.h>
+#include <opdiff/core/report.h>
+#include <opdiff/targets/target.h>
+
+namespace opdiff {
+
+/// Cases of one operator on one path, for one kernel.
+struct SectionPlan {
+  std::string target;
+  const Operator* op;
+  Kernel kernel;
+  Path path;
+  std::vector<Case> cases;
+  int repeats = 2;
+  bool whole_suite = true;  ///< false if the cases were given one by one
+};
+
+/// Judges the cases. `on_progress` is told how many more are done, on the calling thread.
+Section run_section(const SectionPlan& plan, const std::function<void(Index)>& on_progress = {});
+
+}  // namespace opdiff

@@ -1,0 +1,213 @@
+#include <opdiff/core/convert.h>
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "opdiff/core/convert.cpp"
+#include <hwy/foreach_target.h>  // must precede highway.h
+
+#include <hwy/highway.h>
+#include <opdiff/core/lanes.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace opdiff::HWY_NAMESPACE {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+constexpr double integer_shift = 0x1p52;  // adding it leaves a rounded integer in the low bits
+
+/// A conversion as the constants that the lanes need.
+struct Grid {
+  explicit Grid(const Conversion& conversion)
+      : format(format_of(conversion.dtype)),
+        rounding(conversion.rounding),
+        smallest(format.smallest_normal()),
+        largest(format.largest()),
+        beyond(std::ldexp(2.0, std::ilogb(largest))),
+        epsilon(format.epsilon()),
+        sign_bit(format.sign_bit()),
+        largest_code(format.largest_code()) {
+    const bool has_nan = format.encoding != Encoding::all_finite;
+    nan_result = has_nan ? not_a_number : largest;
+    infinite_result = nan_result;
+    if (format.encoding == Encoding::ieee) infinite_result = infinity;
+    if (conversion.overflow == Overflow::saturate) infinite_result = largest;
+    overflow_result = rounding == Rounding::toward_zero ? largest : infinite_result;
+
+    nan_code = largest_code + 1;
+    if (format.encoding == Encoding::ieee) nan_code |= 1ULL << (format.mantissa_bits - 1);
+  }
+
+  Format format;
+  Rounding rounding;
+  double smallest, largest;
+  double beyond;  ///< the first power of two above `largest`
+  double epsilon;
+  std::uint64_t sign_bit, largest_code, nan_code;
+  double nan_result, infinite_result, overflow_result;
+};
+
+/// The rounding routine: count in the units of the value's binade, and round the count.
+template <class D>
+HWY_INLINE hn::Vec<D> round_lanes(D d, const Grid& grid, hn::Vec<D> x) {
+  const auto one = hn::Set(d, 1.0);
+  const auto magnitude = hn::Min(hn::Abs(x), hn::Set(d, grid.beyond));
+  const auto unit =
+      hn::Max(binade(d, magnitude), hn::Set(d, grid.smallest)) * hn::Set(d, grid.epsilon);
+  const auto units = magnitude * inverse_power(d, unit);
+
+  auto count = (units + hn::Set(d, integer_shift)) - hn::Set(d, integer_shift);
+  if (grid.rounding == Rounding::toward_zero) {
+    count = count - hn::IfThenElseZero(count > units, one);
+  } else if (grid.rounding == Rounding::ties_away) {
+    count = count + hn::IfThenElseZero(units - count == hn::Set(d, 0.5), one);
+  }
+
+  auto y = count * unit;
+  y = hn::IfThenElse(y > hn::Set(d, grid.largest), hn::Set(d, grid.overflow_result), y);
+  y = hn::IfThenElse(hn::Abs(x) == hn::Set(d, infinity), hn::Set(d, grid.infinite_result), y);
+  if (grid.format.encoding == Encoding::power_of_two) {
+    y = hn::IfThenElse(y == hn::Zero(d), hn::Set(d, grid.smallest), y);
+    y = hn::IfThenElse(x < hn::Zero(d), hn::Set(d, not_a_number), y);
+  } else {
+    y = hn::CopySignToAbs(y, x);
+  }
+  if (grid.format.encoding == Encoding::unsigned_zero) y = hn::IfThenZeroElse(y == hn::Zero(d), y);
+  return hn::IfThenElse(hn::IsNaN(x), hn::Set(d, grid.nan_result), y);
+}
+
+/// The code of a value that the format holds.
+template <class D, class U = hn::RebindToUnsigned<D>>
+HWY_INLINE hn::Vec<U> pack_lanes(D d, const Grid& grid, hn::Vec<D> y) {
+  const U u;
+  const auto bits = [&](hn::Vec<D> v) HWY_ATTR { return hn::BitCast(u, v); };
+  const auto smallest = hn::Set(d, grid.smallest);
+  const auto shift = hn::Set(d, integer_shift);
+  const auto magnitude = hn::Abs(y);
+  const auto power = hn::Max(binade(d, magnitude), smallest);
+  const auto units = magnitude * inverse_power(d, power * hn::Set(d, grid.epsilon));
+
+  // A normal value's leading 1 carries into the exponent field.
+  auto code = hn::ShiftRightSame(bits(power) - bits(smallest), 52 - grid.format.mantissa_bits) +
+              (bits(units + shift) - bits(shift));
+  if (grid.format.encoding == Encoding::power_of_two) code = code - hn::Set(u, 1);
+  code = hn::IfThenElse(hn::RebindMask(u, magnitude == hn::Set(d, infinity)),
+                        hn::Set(u, grid.largest_code + 1), code);
+  const auto negative = hn::Zero(u) - hn::ShiftRight<63>(bits(y));
+  code = hn::Or(code, hn::And(negative, hn::Set(u, grid.sign_bit)));
+  code = hn::IfThenElse(hn::RebindMask(u, hn::IsNaN(y)), hn::Set(u, grid.nan_code), code);
+  return hn::ShiftLeftSame(code, grid.format.padding_bits);
+}
+
+template <class D, class U = hn::RebindToUnsigned<D>>
+HWY_INLINE hn::Vec<D> unpack_lanes(D d, const Grid& grid, hn::Vec<U> stored) {
+  const U u;
+  const Format& format = grid.format;
+  const int width = format.exponent_bits + format.mantissa_bits;
+  const auto code = hn::ShiftRightSame(stored, format.padding_bits);
+  const auto fields = hn::And(code, hn::Set(u, (1ULL << width) - 1));
+  const auto smallest = hn::Set(d, grid.smallest);
+
+  auto y = hn::BitCast(d, hn::ShiftLeftSame(fields, 52 - format.mantissa_bits) +
+                              hn::Set(u, static_cast<std::uint64_t>(1023 - format.bias) << 52));
+  y = hn::IfThenElse(y < smallest, y + y - smallest, y);  // a subnormal has no leading 1
+  const auto special =
+      hn::IfThenElse(y == hn::Set(d, grid.beyond), hn::Set(d, infinity), hn::Set(d, not_a_number));
+  y = hn::IfThenElse(y > hn::Set(d, grid.largest),
+                     format.encoding == Encoding::ieee ? special : hn::Set(d, not_a_number), y);
+  if (format.encoding == Encoding::unsigned_zero) {
+    y = hn::IfThenElse(hn::RebindMask(d, code == hn::Set(u, grid.sign_bit)),
+                       hn::Set(d, not_a_number), y);
+  }
+  const auto sign = hn::ShiftLeftSame(hn::And(code, hn::Set(u, grid.sign_bit)), 63 - width);
+  return hn::Or(y, hn::BitCast(d, sign));
+}
+
+template <class Code>
+void encode_as(const Grid grid, const double* values, void* codes, std::size_t count) {
+  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
+    const hn::Rebind<Code, decltype(d)> narrow;
+    const auto code = pack_lanes(d, grid, round_lanes(d, grid, hn::LoadU(d, values + i)));
+    hn::StoreU(hn::TruncateTo(narrow, code), narrow, static_cast<Code*>(codes) + i);
+  });
+}
+
+template <class Code>
+void decode_as(const Grid grid, const void* codes, double* values, std::size_t count) {
+  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
+    using D = decltype(d);
+    const auto stored = hn::LoadU(hn::Rebind<Code, D>(), static_cast<const Code*>(codes) + i);
+    const hn::RebindToUnsigned<D> u;
+    if constexpr (sizeof(Code) == 4) {
+      hn::StoreU(unpack_lanes(d, grid, hn::PromoteTo(u, stored)), d, values + i);
+    } else {
+      const auto wide = hn::PromoteTo(u, hn::PromoteTo(hn::Rebind<std::uint32_t, D>(), stored));
+      hn::StoreU(unpack_lanes(d, grid, wide), d, values + i);
+    }
+  });
+}
+
+}  // namespace
+
+void round_all(const Conversion& conversion, double* values, std::size_t count) {
+  const Grid grid(conversion);
+  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
+    hn::StoreU(round_lanes(d, grid, hn::LoadU(d, values + i)), d, values + i);
+  });
+}
+
+void encode_all(const Conversion& conversion, const double* values, void* codes,
+                std::size_t count) {
+  const Grid grid(conversion);
+  if (grid.format.bytes == 1) encode_as<std::uint8_t>(grid, values, codes, count);
+  if (grid.format.bytes == 2) encode_as<std::uint16_t>(grid, values, codes, count);
+  if (grid.format.bytes == 4) encode_as<std::uint32_t>(grid, values, codes, count);
+}
+
+void decode_all(DType dtype, const void* codes, double* values, std::size_t count) {
+  const Grid grid({dtype});
+  if (grid.format.bytes == 1) decode_as<std::uint8_t>(grid, codes, values, count);
+  if (grid.format.bytes == 2) decode_as<std::uint16_t>(grid, codes, values, count);
+  if (grid.format.bytes == 4) decode_as<std::uint32_t>(grid, codes, values, count);
+}
+
+}  // namespace opdiff::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opdiff {
+
+HWY_EXPORT(round_all);
+HWY_EXPORT(encode_all);
+HWY_EXPORT(decode_all);
+
+void round_values(const Conversion& conversion, double* values, std::size_t count) {
+  if (conversion.dtype != DType::fp64) HWY_DYNAMIC_DISPATCH(round_all)(conversion, values, count);
+}
+
+double round_value(const Conversion& conversion, double value) {
+  round_values(conversion, &value, 1);
+  return value;
+}
+
+void encode(const Conversion& conversion, const double* values, void* codes, std::size_t count) {
+  if (conversion.dtype == DType::fp64) {
+    std::memcpy(codes, values, count * sizeof(double));
+  } else {
+    HWY_DYNAMIC_DISPATCH(encode_all)(conversion, values, codes, count);
+  }
+}
+
+void decode(DType dtype, const void* codes, double* values, std::size_t count) {
+  if (dtype == DType::fp64) {
+    std::memcpy(values, codes, count * sizeof(double));
+  } else {
+    HWY_DYNAMIC_DISPATCH(decode_all)(dtype, codes, values, count);
+  }
+}
+
+}  // namespace opdiff
+#endif

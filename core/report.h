@@ -1,0 +1,100 @@
+// The outcome of a run, as plain data.
+#pragma once
+
+#include <opdiff/core/finding.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace opdiff {
+
+/// One number measured on an output, and what a sound kernel stays within.
+struct Statistic {
+  std::string name;
+  double value = 0;
+  double limit = 0;
+
+  /// |value| / limit. Above 1 fails; a NaN comes back as infinity, so that it fails too.
+  [[nodiscard]] double share() const;
+};
+
+/// The error of sound emulations for one source of rounding, relative to its scale.
+struct Spread {
+  std::string source;
+  std::string set_by;  ///< the emulation with the largest error, or "floor"
+  double value = 0;
+};
+
+struct Measurement {
+  std::string tensor;
+  std::vector<Statistic> statistics;
+  std::vector<Spread> spreads;
+};
+
+enum class Status : std::uint8_t {
+  passed,
+  failed,
+  unsupported,  ///< the target declined the case
+  mistrusted,   ///< nothing was found, but a trivially wrong output would pass as well
+};
+
+struct CaseResult {
+  std::string text;    ///< the case's one line
+  std::string inputs;  ///< its family or probe
+  std::string input_hash;
+  Status status = Status::passed;
+  std::string reason;  ///< why it is unsupported or mistrusted
+  std::vector<Finding> findings;
+  std::vector<Measurement> measurements;
+  bool repeats_differ = false;
+  double seconds = 0;
+};
+
+/// In the order of the exit statuses.
+enum class Verdict : std::uint8_t { passed, failed, unjudged };
+
+/// One kind of fault in a section, shown by the case that tells the most about it.
+struct Cause {
+  Finding finding;
+  std::string case_text;
+  Index cases = 0;  ///< how many show this kind
+};
+
+/// One operator on one path of one target.
+struct Section {
+  std::string target;
+  std::string op;
+  std::string path;
+  Verdict verdict = Verdict::unjudged;
+  std::vector<Cause> causes;  ///< most likely first
+  std::vector<std::string> not_covered;
+  std::vector<CaseResult> results;
+  double seconds = 0;
+
+  [[nodiscard]] Index count(Status status) const;
+  /// The largest share of a limit that any passing case used.
+  [[nodiscard]] double closest_share() const;
+};
+
+struct Identity {
+  std::string version;
+  std::string simd;
+  int threads = 0;
+};
+
+struct Report {
+  Identity identity;
+  std::string tier;  ///< empty when the cases were given one by one
+  std::vector<Section> sections;
+  std::vector<std::string> not_covered;  ///< such as targets that are absent
+  std::string program = "opdiff";        ///< the command in lines that reproduce a failure
+
+  [[nodiscard]] Verdict verdict() const;
+};
+
+std::string_view name_of(Status status);
+std::string_view name_of(Verdict verdict);
+
+}  // namespace opdiff

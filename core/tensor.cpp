@@ -1,0 +1,147 @@
+#include <opdiff/core/tensor.h>
+
+#include <opdiff/core/errors.h>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <numeric>
+
+namespace opdiff {
+namespace {
+
+constexpr std::size_t alignment = 256;
+
+template <class Element>
+void copy_axis(const Tensor& from, const Element* source, const Tensor& to, Element* target,
+               std::size_t axis) {
+  const Index count = from.shape[axis];
+  const Index from_stride = from.strides[axis];
+  const Index to_stride = to.strides[axis];
+  if (axis + 1 < from.rank()) {
+    for (Index i = 0; i < count; ++i) {
+      copy_axis(from, source + (i * from_stride), to, target + (i * to_stride), axis + 1);
+    }
+  } else if (from_stride == 1 && to_stride == 1) {
+    std::copy_n(source, count, target);
+  } else if (from_stride == 0 && to_stride == 1) {
+    std::fill_n(target, count, *source);
+  } else {
+    for (Index i = 0; i < count; ++i) target[i * to_stride] = source[i * from_stride];
+  }
+}
+
+}  // namespace
+
+Index element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), Index{1}, std::multiplies<>());
+}
+
+Shape contiguous_strides(const Shape& shape) {
+  Shape strides(shape.size());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), Index{1},
+                      std::multiplies<>());
+  return strides;
+}
+
+Shape unflatten(Index flat, const Shape& shape) {
+  Shape indices(shape.size());
+  for (std::size_t axis = shape.size(); axis-- > 0; flat /= shape[axis]) {
+    indices[axis] = flat % shape[axis];
+  }
+  return indices;
+}
+
+std::vector<Index> evenly_spaced(Index size, Index count) {
+  count = std::min(size, count);
+  std::vector<Index> indices(count, size - 1);
+  for (Index i = 0; i + 1 < count; ++i) indices[i] = i * (size - 1) / (count - 1);
+  return indices;
+}
+
+Storage::Storage(std::size_t size)
+    : block_(std::make_unique_for_overwrite<std::byte[]>(size + alignment)), size_(size) {
+  void* start = block_.get();
+  std::size_t space = size + alignment;
+  data_ = static_cast<std::byte*>(std::align(alignment, size, start, space));
+}
+
+Tensor Tensor::empty(DType dtype, const Shape& shape) {
+  auto storage = std::make_shared<Storage>(element_count(shape) * size_of(dtype));
+  return {storage->data(), dtype, shape, contiguous_strides(shape), storage};
+}
+
+bool Tensor::is_contiguous() const {
+  Index expected = 1;
+  for (std::size_t axis = rank(); axis-- > 0; expected *= shape[axis]) {
+    if (shape[axis] != 1 && strides[axis] != expected) return false;
+  }
+  return true;
+}
+
+Tensor Tensor::operator[](Index index) const {
+  Tensor view = slice(0, index, 1);
+  view.shape.erase(view.shape.begin());
+  view.strides.erase(view.strides.begin());
+  return view;
+}
+
+Tensor Tensor::slice(std::size_t axis, Index first, Index count) const {
+  Tensor view = *this;
+  view.data += first * strides[axis] * static_cast<Index>(size_of(dtype));
+  view.shape[axis] = count;
+  return view;
+}
+
+Tensor Tensor::swap_axes(std::size_t one, std::size_t another) const {
+  Tensor view = *this;
+  std::swap(view.shape[one], view.shape[another]);
+  std::swap(view.strides[one], view.strides[another]);
+  return view;
+}
+
+Tensor Tensor::with_rank(std::size_t wanted) const {
+  Tensor view = *this;
+  view.shape.insert(view.shape.begin(), wanted - rank(), 1);
+  view.strides.insert(view.strides.begin(), wanted - rank(), 0);
+  return view;
+}
+
+void copy_elements(const Tensor& from, const Tensor& to) {
+  if (from.dtype != to.dtype || from.shape != to.shape) {
+    throw UsageError(fmt::format("cannot copy {} {} into {} {}", name_of(from.dtype), from.shape,
+                                 name_of(to.dtype), to.shape));
+  }
+  if (from.is_contiguous() && to.is_contiguous()) {
+    std::memmove(to.data, from.data, from.bytes());
+    return;
+  }
+  with_element_type(from.dtype, [&]<class Element>(Element) {
+    copy_axis(from, from.as<const Element>(), to, to.as<Element>(), 0);
+  });
+}
+
+Tensor contiguous(const Tensor& tensor) {
+  if (tensor.is_contiguous()) return tensor;
+  Tensor copy = Tensor::empty(tensor.dtype, tensor.shape);
+  copy_elements(tensor, copy);
+  return copy;
+}
+
+void Tensors::assign(std::string name, Tensor tensor) {
+  const auto found = std::ranges::find(entries_, name, &NamedTensor::name);
+  if (found == entries_.end()) {
+    entries_.push_back({std::move(name), std::move(tensor)});
+  } else {
+    found->tensor = std::move(tensor);
+  }
+}
+
+const Tensor& Tensors::operator[](std::string_view name) const {
+  return choose_named("tensor", name, entries_).tensor;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,74 @@
+#include <opdiff/core/values.h>
+
+#include <opdiff/core/errors.h>
+#include <opdiff/core/threads.h>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+namespace opdiff {
+namespace {
+
+void store(const Conversion& conversion, const double* values, std::byte* target, Index count) {
+  if (conversion.dtype == DType::int64) {
+    std::copy_n(values, count, reinterpret_cast<std::int64_t*>(target));
+  } else if (conversion.dtype == DType::int32) {
+    std::copy_n(values, count, reinterpret_cast<std::int32_t*>(target));
+  } else {
+    encode(conversion, values, target, count);
+  }
+}
+
+}  // namespace
+
+void read_values(const Tensor& tensor, double* values) {
+  const Tensor source = contiguous(tensor);
+  if (source.dtype == DType::int64) {
+    std::copy_n(source.as<const std::int64_t>(), source.size(), values);
+  } else if (source.dtype == DType::int32) {
+    std::copy_n(source.as<const std::int32_t>(), source.size(), values);
+  } else {
+    decode(source.dtype, source.data, values, source.size());
+  }
+}
+
+std::vector<double> read_values(const Tensor& tensor) {
+  std::vector<double> values(tensor.size());
+  read_values(tensor, values.data());
+  return values;
+}
+
+void write_values(const double* values, const Tensor& tensor, Rounding rounding) {
+  const Tensor staged = tensor.is_contiguous() ? tensor : Tensor::empty(tensor.dtype, tensor.shape);
+  store({tensor.dtype, rounding}, values, staged.data, staged.size());
+  if (staged.data != tensor.data) copy_elements(staged, tensor);
+}
+
+Tensor make_tensor(DType dtype, const Shape& shape, const std::vector<double>& values) {
+  if (element_count(shape) != std::ssize(values)) {
+    throw UsageError(fmt::format("{} values do not fill the shape {}", values.size(), shape));
+  }
+  Tensor tensor = Tensor::empty(dtype, shape);
+  write_values(values.data(), tensor);
+  return tensor;
+}
+
+Tensor generate_tensor(DType dtype, const Shape& shape, const Generator& generator) {
+  constexpr Index piece = 2048;  // stays in the first-level cache
+  Tensor tensor = Tensor::empty(dtype, shape);
+  parallel_ranges(tensor.size(), 32 * piece, [&](Index first, Index count) {
+    std::array<double, piece> values;
+    for (Index start = first; start < first + count; start += piece) {
+      const Index length = std::min(piece, first + count - start);
+      generator(start, length, values.data());
+      store({dtype, Rounding::nearest_even, Overflow::saturate}, values.data(),
+            tensor.data + (start * size_of(dtype)), length);
+    }
+  });
+  return tensor;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,3 @@
+add_executable(opdiff list.cpp main.cpp run.cpp)
+target_link_libraries(opdiff PRIVATE opdiff_check opdiff_report CLI11::CLI11 fmt::fmt)
+target_compile_definitions(opdiff PRIVATE OPDIFF_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <opdiff/check/run.h>
+
+#include <string>
+
+namespace opdiff::cli {
+
+struct RunArguments {
+  Request request;
+  std::string program;
+  std::string json;   ///< a file, "-" for standard output, or empty
+  std::string junit;  ///< the same
+};
+
+Verdict run_command(const RunArguments& arguments);
+
+/// `topic` is "operators", "paths" or "targets", or empty for all three.
+void list_command(const std::string& topic);
+
+}  // namespace opdiff::cli

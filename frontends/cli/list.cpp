@@ -1,0 +1,66 @@
+#include "commands.h"
+
+#include <opdiff/targets/registry.h>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace opdiff::cli {
+namespace {
+
+void list_operators() {
+  fmt::print("Operators, with their options for --set\n");
+  for (const Operator& op : all_operators()) {
+    fmt::print("  {}: {}\n", op.definition.name, op.definition.summary);
+    std::vector<std::string_view> sizes;
+    for (const FieldDescription& field : op.definition.fields) {
+      if (field.role == Field::Role::size) {
+        sizes.push_back(field.name);
+        continue;
+      }
+      std::string setting(field.name);
+      if (field.role == Field::Role::option) setting += '=' + field.default_value;
+      const bool flag = !field.choices.empty() && field.choices.front() == "false";
+      fmt::print(
+          "    {:<20} {}{}\n", setting, field.meaning,
+          field.choices.empty() || flag ? "" : fmt::format(" [{}]", fmt::join(field.choices, "|")));
+    }
+    fmt::print("    sizes:  {}\n", fmt::join(sizes, ", "));
+    fmt::print("    inputs: {}\n", fmt::join(op.fixtures.input_names(), ", "));
+  }
+}
+
+void list_paths() {
+  fmt::print("Paths\n");
+  for (const Path& path : all_paths()) fmt::print("  {:<15} {}\n", path.name, path.summary);
+}
+
+void list_targets() {
+  fmt::print("Targets (* runs by default)\n");
+  for (const TargetEntry& entry : all_targets()) {
+    fmt::print("  {}{}: {}\n", entry.name, entry.by_default ? "*" : "", entry.summary);
+    try {
+      for (const Kernel& kernel : entry.load()) {
+        fmt::print("    {:<10} {}\n", kernel.op, fmt::join(kernel.paths, ", "));
+      }
+    } catch (const UsageError& absence) {
+      fmt::print("    {}\n", absence.what());
+    }
+  }
+}
+
+}  // namespace
+
+void list_command(const std::string& topic) {
+  const std::vector<void (*)()> lists = {list_operators, list_paths, list_targets};
+  if (!topic.empty()) {
+    lists[choose("list", topic, {"operators", "paths", "targets"})]();
+    return;
+  }
+  for (const auto list : lists) {
+    if (list != lists.front()) fmt::print("\n");
+    list();
+  }
+}
+
+}  // namespace opdiff::cli

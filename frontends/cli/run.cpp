@@ -1,0 +1,85 @@
+#include "commands.h"
+
+#include <opdiff/report/json.h>
+#include <opdiff/report/junit.h>
+#include <opdiff/report/text.h>
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+
+namespace opdiff::cli {
+namespace {
+
+bool is_capable_terminal(int descriptor) {
+  const char* term = std::getenv("TERM");
+  return isatty(descriptor) != 0 && term != nullptr && std::string_view(term) != "dumb";
+}
+
+Colour colour_for(int descriptor) {
+  const char* refusal = std::getenv("NO_COLOR");
+  const bool refused = refusal != nullptr && *refusal != '\0';
+  return is_capable_terminal(descriptor) && !refused ? Colour::on : Colour::off;
+}
+
+void write_text(const std::string& file, const std::string& text, std::ios::openmode mode) {
+  std::ofstream stream;
+  if (file != "-") stream.open(file, mode);
+  if (!((file == "-" ? std::cout : stream) << text << std::flush)) {
+    throw UsageError(fmt::format("cannot write the report '{}': {}", file, std::strerror(errno)));
+  }
+}
+
+/// Fails before the run instead of after it, and leaves an existing file as it is.
+void check_destinations(const RunArguments& arguments) {
+  const auto place = [](const std::string& file) {
+    return std::filesystem::absolute(file).lexically_normal();
+  };
+  if (!arguments.json.empty() && !arguments.junit.empty() &&
+      place(arguments.json) == place(arguments.junit)) {
+    throw UsageError(fmt::format("--json and --junit both name '{}'", arguments.json));
+  }
+  for (const std::string& file : {arguments.json, arguments.junit}) {
+    if (!file.empty()) write_text(file, "", std::ios::app);
+  }
+}
+
+}  // namespace
+
+Verdict run_command(const RunArguments& arguments) {
+  Plan plan = make_plan(arguments.request);
+  plan.report.program = arguments.program;
+  check_destinations(arguments);
+
+  const bool output_taken = arguments.json == "-" || arguments.junit == "-";
+  std::ostream& text = output_taken ? std::cerr : std::cout;
+  const Colour colour = colour_for(output_taken ? STDERR_FILENO : STDOUT_FILENO);
+  const bool shows_progress = is_capable_terminal(STDERR_FILENO);
+  constexpr std::string_view erase_line = "\r\033[K";
+
+  Observer observer;
+  observer.on_progress = [&](const SectionPlan& section, Index done, Index total) {
+    if (!shows_progress) return;
+    const std::string label =
+        fmt::format("{} {} {}", section.target, section.kernel.op, section.path.name);
+    std::cerr << erase_line << progress_text(label, done, total);
+  };
+  observer.on_section = [&](const Section& section) {
+    if (shows_progress) std::cerr << erase_line;
+    text << section_text(plan.report, section, colour) << std::flush;
+  };
+  const Report report = run(plan, observer);
+  text << summary_text(report, colour) << std::flush;
+
+  if (!arguments.json.empty()) write_text(arguments.json, to_json(report), std::ios::trunc);
+  if (!arguments.junit.empty()) write_text(arguments.junit, to_junit(report), std::ios::trunc);
+  return report.verdict();
+}
+
+}  // namespace opdiff::cli

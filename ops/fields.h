@@ -1,0 +1,75 @@
+// Binds the members of an operator's struct to their names in a case's text.
+#pragma once
+
+#include <opdiff/core/errors.h>
+#include <opdiff/ops/case.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace opdiff {
+
+constexpr Index largest_size = (Index{1} << 31) - 1;
+
+Index parse_integer(std::string_view name, std::string_view text, Index least, Index most);
+
+struct Field {
+  enum class Role : std::uint8_t { size, required_option, option };
+
+  std::string_view name;
+  Role role;
+  std::string_view meaning;
+  std::vector<std::string_view> choices;  ///< empty for a number
+  std::function<void(std::string_view)> parse;
+  std::function<std::string()> print;
+};
+
+Field size_field(std::string_view name, Index& value);
+Field field(std::string_view name, Index& value, Index least, std::string_view meaning);
+Field field(std::string_view name, std::optional<Index>& value, std::string_view meaning);
+Field field(std::string_view name, double& value, std::string_view meaning);
+Field field(std::string_view name, std::optional<double>& value, std::string_view meaning);
+Field field(std::string_view name, bool& value, std::string_view meaning);
+Field field(std::string_view name, std::optional<DType>& value, std::string_view meaning);
+
+/// `choices` are in the order of the enumerators.
+template <class Enum>
+Field choice_field(std::string_view name, Enum& value, const std::vector<std::string_view>& choices,
+                   std::string_view meaning, Field::Role role = Field::Role::option) {
+  return {name,
+          role,
+          meaning,
+          choices,
+          [=, &value](std::string_view text) {
+            value = static_cast<Enum>(choose(name, text, choices));
+          },
+          [=, &value] { return std::string(choices[static_cast<std::size_t>(value)]); }};
+}
+
+void read_fields(std::string_view op, const Settings& settings, const std::vector<Field>& fields);
+Settings write_fields(const std::vector<Field>& fields, const std::vector<Field>& defaults);
+
+/// The typed form of some settings. Each value is checked; whether they fit together is not.
+template <class Op>
+Op read(const Settings& settings) {
+  Op op;
+  read_fields(Op::name, settings, op.fields());
+  return op;
+}
+
+template <class Op>
+Op read(const Case& c) {
+  return read<Op>(c.settings);
+}
+
+/// The one spelling of `op`: its sizes, then the options that differ from their defaults.
+template <class Op>
+Settings write(Op op) {
+  Op defaults;
+  return write_fields(op.fields(), defaults.fields());
+}
+
+}  // namespace opdiff

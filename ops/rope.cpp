@@ -1,0 +1,87 @@
+#include <opdiff/ops/rope.h>
+
+#include <fmt/format.h>
+
+namespace opdiff {
+
+std::string_view name_of(Pairing pairing) {
+  return pairing == Pairing::half ? "half" : "interleaved";
+}
+
+Pairing other(Pairing pairing) {
+  return pairing == Pairing::half ? Pairing::interleaved : Pairing::half;
+}
+
+std::vector<Rope::Operand> Rope::operands() const {
+  std::vector<Operand> result = {{"x", "y", heads}};
+  if (kv_heads) result.push_back({"k", "k_out", *kv_heads});
+  return result;
+}
+
+std::vector<Field> Rope::fields() {
+  return {
+      size_field("tokens", tokens),
+      size_field("heads", heads),
+      size_field("dim", dim),
+      choice_field("pairing", pairing, {name_of(Pairing::interleaved), name_of(Pairing::half)},
+                   "pair i is (2i, 2i+1), or (i, i + rotary_dim/2)", Field::Role::required_option),
+      field("base", base, "pair i turns by position * base^(-2i/rotary_dim)"),
+      field("rotary_dim", rotary_dim, "channels rotated, if not all; the rest are copied"),
+      field("max_position", max_position, 1, "the largest position"),
+      field("table", table, "adds cos and sin [max_position + 1, rotary_dim/2]"),
+      field("table_dtype", table_dtype, "of the tables, if not that of x (bf16 for fp8)"),
+      field("kv_heads", kv_heads, "adds k[tokens, kv_heads, dim] -> k_out"),
+      field("inplace", inplace, "the results overwrite x and k"),
+      field("pad", pad, 0, "unused elements between heads and between tokens"),
+  };
+}
+
+void Rope::validate(const Path& /*path*/) const {
+  constexpr Index exact_in_fp32 = Index{1} << 24;
+  const Index width = rotary_dim.value_or(dim);
+  if (width % 2 != 0) {
+    throw UsageError(fmt::format("rope rotates pairs, so {} must be even, not {}",
+                                 rotary_dim ? "rotary_dim" : "dim", width));
+  }
+  if (width > dim) {
+    throw UsageError(fmt::format("rope needs rotary_dim from 2 to dim={}, not {}", dim, width));
+  }
+  if (base <= 1) throw UsageError(fmt::format("rope needs a base above 1, not {}", base));
+  if (max_position > exact_in_fp32) {
+    throw UsageError(
+        fmt::format("rope needs max_position from 1 to {}, not {}", exact_in_fp32, max_position));
+  }
+  if (table_dtype && !table) {
+    throw UsageError(
+        fmt::format("rope needs table=true for table_dtype={}", name_of(*table_dtype)));
+  }
+}
+
+Signature Rope::signature(const Path& path) const {
+  Signature result;
+  for (const Operand& operand : operands()) {
+    TensorSpec spec{operand.input, path.storage, {tokens, operand.heads, dim}};
+    spec.axes = {"token", "head", "channel"};
+    spec.padding = pad;
+    result.inputs.push_back(spec);
+    spec.name = operand.output;
+    if (inplace) {
+      spec.overwrites = operand.input;
+    } else {
+      spec.padding = 2 * pad;  // strides that differ cannot be mixed up unseen
+    }
+    result.outputs.push_back(spec);
+  }
+  result.inputs.insert(result.inputs.begin() + 1, {"positions", DType::int64, {tokens}, {"token"}});
+  if (table) {
+    for (const char* function : {"cos", "sin"}) {
+      result.inputs.push_back({function,
+                               table_dtype.value_or(path.result),
+                               {max_position + 1, pairs()},
+                               {"position", "pair"}});
+    }
+  }
+  return result;
+}
+
+}  // namespace opdiff

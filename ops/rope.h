@@ -1,0 +1,55 @@
+#pragma once
+
+#include <opdiff/ops/fields.h>
+#include <opdiff/ops/signature.h>
+
+namespace opdiff {
+
+enum class Pairing : std::uint8_t { interleaved, half };
+
+/// Rotary position embedding. Pair i, (u, v), of a token at position p becomes
+/// (u cos t - v sin t, u sin t + v cos t), with t = p * base^(-2i / rotary_dim).
+struct Rope {
+  static constexpr std::string_view name = "rope";
+  static constexpr std::string_view summary = "x[tokens, heads, dim], positions[tokens] -> y";
+
+  Index tokens = 1;
+  Index heads = 1;
+  Index dim = 2;
+  Pairing pairing = Pairing::interleaved;
+  double base = 10000;
+  std::optional<Index> rotary_dim;
+  Index max_position = 131071;
+  bool table = false;
+  std::optional<DType> table_dtype;
+  std::optional<Index> kv_heads;
+  bool inplace = false;
+  Index pad = 0;
+
+  /// A tensor that is rotated, and its result.
+  struct Operand {
+    std::string input;
+    std::string output;
+    Index heads;
+  };
+  struct Channels {
+    Index first;
+    Index second;
+  };
+
+  [[nodiscard]] std::vector<Operand> operands() const;
+  [[nodiscard]] Index pairs() const { return rotary_dim.value_or(dim) / 2; }
+  [[nodiscard]] Channels channels(Index pair) const {
+    return pairing == Pairing::half ? Channels{pair, pair + pairs()}
+                                    : Channels{2 * pair, (2 * pair) + 1};
+  }
+
+  std::vector<Field> fields();
+  void validate(const Path& path) const;
+  [[nodiscard]] Signature signature(const Path& path) const;
+};
+
+std::string_view name_of(Pairing pairing);
+Pairing other(Pairing pairing);
+
+}  // namespace opdiff

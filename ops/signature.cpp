@@ -1,0 +1,61 @@
+#include <opdiff/ops/signature.h>
+
+#include <opdiff/core/errors.h>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+namespace opdiff {
+
+Shape TensorSpec::strides() const {
+  Shape result(shape.size());
+  Index stride = 1;
+  for (std::size_t place = shape.size(); place-- > 0;) {
+    const std::size_t axis = order.empty() ? place : order[place];
+    result[axis] = stride;
+    stride = stride * shape[axis] + padding;
+  }
+  return result;
+}
+
+const TensorSpec& Signature::input(std::string_view name) const {
+  return choose_named("input", name, inputs);
+}
+
+const TensorSpec& Signature::output(std::string_view name) const {
+  return choose_named("output", name, outputs);
+}
+
+// In doubles, which cannot overflow. Besides the kernel's own buffers for each repeat, an input is
+// held twice in fp64, and an output about ten times: its reference, scales and allowance.
+double Signature::memory_needed() const {
+  const auto bytes = [](const TensorSpec& spec, double fp64_copies) {
+    double elements = 1;
+    double padded = 1;
+    for (std::size_t place = spec.shape.size(); place-- > 0;) {
+      const auto size =
+          static_cast<double>(spec.shape[spec.order.empty() ? place : spec.order[place]]);
+      elements *= size;
+      padded = padded * size + static_cast<double>(spec.padding);
+    }
+    return (8 * fp64_copies * elements) + (4 * padded * static_cast<double>(size_of(spec.dtype)));
+  };
+  double total = 0;
+  for (const TensorSpec& spec : inputs) total += bytes(spec, 2);
+  for (const TensorSpec& spec : outputs) total += bytes(spec, 10);
+  return total;
+}
+
+void Signature::require_memory() const {
+  static const double installed =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  if (memory_needed() <= installed) return;
+  std::string shapes;
+  for (const TensorSpec& spec : inputs) shapes += fmt::format(" {}{}", spec.name, spec.shape);
+  throw UsageError(
+      fmt::format("judging{} needs about {:.3g} GiB of memory; this machine has {:.3g}", shapes,
+                  memory_needed() * 0x1p-30, installed * 0x1p-30));
+}
+
+}  // namespace opdiff

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <opdiff/core/tensor.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace opdiff {
+
+/// One tensor of a call: its logical shape, and how it lies in memory.
+struct TensorSpec {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  std::vector<std::string> axes;
+  std::vector<std::size_t> order;  ///< the axes from outermost to innermost; empty for row-major
+  Index padding = 0;               ///< unused elements added to every stride but the innermost
+  std::string overwrites;          ///< for an output: the input whose memory it takes
+
+  [[nodiscard]] Shape strides() const;
+};
+
+struct Signature {
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+
+  [[nodiscard]] const TensorSpec& input(std::string_view name) const;
+  [[nodiscard]] const TensorSpec& output(std::string_view name) const;
+
+  /// An estimate of the bytes that judging one call takes.
+  [[nodiscard]] double memory_needed() const;
+  /// Throws `UsageError`, with the estimate, if this machine has less.
+  void require_memory() const;
+};
+
+}  // namespace opdiff

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <opdiff/ops/rope.h>
+
+namespace opdiff {
+
+/// The angle per position of a pair.
+double rope_frequency(const Rope& rope, Index pair);
+
+/// The results in fp64.
+Tensors rope_reference(const Case& c, const Tensors& inputs);
+
+}  // namespace opdiff

@@ -1,0 +1,109 @@
+#include <opdiff/report/json.h>
+
+#include <opdiff/report/text.h>
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+namespace opdiff {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int format_version = 1;
+
+/// JSON has no NaN or infinity.
+Json number(double value) {
+  if (std::isnan(value)) return "nan";
+  if (std::isinf(value)) return value > 0 ? "inf" : "-inf";
+  return value;
+}
+
+template <class List, class Convert>
+Json array_of(const List& list, const Convert& convert) {
+  Json array = Json::array();
+  for (const auto& item : list) array.push_back(convert(item));
+  return array;
+}
+
+Json finding_json(const Finding& finding) {
+  const auto element_json = [](const WrongElement& element) {
+    return Json{{"index", element.index},
+                {"observed", number(element.observed)},
+                {"expected", number(element.expected)},
+                {"absolute_error", number(element.absolute_error)},
+                {"relative_error", number(element.relative_error)}};
+  };
+  return {{"kind", name_of(finding.kind)}, {"message", finding.message},
+          {"tensor", finding.tensor},      {"axes", finding.axes},
+          {"cluster", finding.cluster},    {"worst", array_of(finding.worst, element_json)}};
+}
+
+Json measurement_json(const Measurement& measurement) {
+  const auto statistic_json = [](const Statistic& statistic) {
+    return Json{{"name", statistic.name},
+                {"value", number(statistic.value)},
+                {"limit", number(statistic.limit)}};
+  };
+  const auto spread_json = [](const Spread& spread) {
+    return Json{
+        {"source", spread.source}, {"value", number(spread.value)}, {"set_by", spread.set_by}};
+  };
+  return {{"tensor", measurement.tensor},
+          {"statistics", array_of(measurement.statistics, statistic_json)},
+          {"spreads", array_of(measurement.spreads, spread_json)}};
+}
+
+Json section_json(const Report& report, const Section& section) {
+  const auto cause_json = [&](const Cause& cause) {
+    Json json = finding_json(cause.finding);
+    json["cases"] = cause.cases;
+    json["case"] = cause.case_text;
+    json["reproduce"] = reproduce_line(report, section, cause.case_text);
+    return json;
+  };
+  const auto case_json = [&](const CaseResult& result) {
+    Json json = {{"case", result.text},
+                 {"status", name_of(result.status)},
+                 {"reason", result.reason},
+                 {"input_hash", result.input_hash},
+                 {"repeats_differ", result.repeats_differ},
+                 {"seconds", result.seconds},
+                 {"findings", array_of(result.findings, finding_json)},
+                 {"measurements", array_of(result.measurements, measurement_json)}};
+    if (result.status == Status::failed)
+      json["reproduce"] = reproduce_line(report, section, result.text);
+    return json;
+  };
+  return {{"target", section.target},
+          {"op", section.op},
+          {"path", section.path},
+          {"verdict", name_of(section.verdict)},
+          {"causes", array_of(section.causes, cause_json)},
+          {"not_covered", section.not_covered},
+          {"closest_share", section.closest_share()},
+          {"seconds", section.seconds},
+          {"cases", array_of(section.results, case_json)}};
+}
+
+}  // namespace
+
+std::string to_json(const Report& report) {
+  const Json json = {{"format", "opdiff-report"},
+                     {"version", format_version},
+                     {"verdict", name_of(report.verdict())},
+                     {"passed", report.verdict() == Verdict::passed},
+                     {"tier", report.tier},
+                     {"identity",
+                      {{"opdiff", report.identity.version},
+                       {"simd", report.identity.simd},
+                       {"threads", report.identity.threads}}},
+                     {"not_covered", report.not_covered},
+                     {"sections", array_of(report.sections, [&](const Section& section) {
+                        return section_json(report, section);
+                      })}};
+  return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace opdiff

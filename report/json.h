@@ -1,0 +1,12 @@
+#pragma once
+
+#include <opdiff/core/report.h>
+
+#include <string>
+
+namespace opdiff {
+
+/// The format is in docs/reports.md.
+std::string to_json(const Report& report);
+
+}  // namespace opdiff

@@ -1,0 +1,127 @@
+#include <opdiff/report/text.h>
+
+#include <fmt/color.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+namespace opdiff {
+namespace {
+
+std::string paint(std::string_view text, fmt::text_style style, Colour colour) {
+  return colour == Colour::on ? fmt::format(style, "{}", text) : std::string(text);
+}
+
+std::string paint(std::string_view text, Verdict verdict, Colour colour) {
+  constexpr std::array colours = {fmt::terminal_color::green, fmt::terminal_color::red,
+                                  fmt::terminal_color::yellow};
+  return paint(text, fmt::fg(colours.at(static_cast<std::size_t>(verdict))) | fmt::emphasis::bold,
+               colour);
+}
+
+std::string shell_word(std::string_view text) {
+  constexpr std::string_view safe =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=:./";
+  if (!text.empty() && text.find_first_not_of(safe) == std::string_view::npos)
+    return std::string(text);
+  std::string word = "'";
+  for (const char character : text) word += character == '\'' ? "'\\''" : std::string(1, character);
+  return word + "'";
+}
+
+/// As in "410 passed, 2 mistrusted".
+template <class Count>
+std::string tally(const Count& count) {
+  std::vector<std::string> parts;
+  for (const Status status :
+       {Status::failed, Status::passed, Status::mistrusted, Status::unsupported}) {
+    if (count(status) > 0) parts.push_back(fmt::format("{} {}", count(status), name_of(status)));
+  }
+  return parts.empty() ? "no cases" : fmt::to_string(fmt::join(parts, ", "));
+}
+
+}  // namespace
+
+std::string reproduce_line(const Report& report, const Section& section,
+                           std::string_view case_text) {
+  return fmt::format("{} run --target {} --case {}", shell_word(report.program),
+                     shell_word(section.target), shell_word(case_text));
+}
+
+std::string finding_text(const Finding& finding, std::string_view indent) {
+  std::string text = fmt::format("{}{}: {}\n", indent, name_of(finding.kind), finding.message);
+  if (!finding.cluster.empty()) text += fmt::format("{}  wrong: {}\n", indent, finding.cluster);
+  for (const WrongElement& element : finding.worst) {
+    std::vector<std::string> indices;
+    indices.reserve(element.index.size());
+    for (std::size_t axis = 0; axis < element.index.size(); ++axis) {
+      indices.push_back(fmt::format("{}={}", finding.axes[axis], element.index[axis]));
+    }
+    text += fmt::format("{}  {}[{}] = {:.8g}, expected {:.8g} (abs {:.2g}, rel {:.2g})\n", indent,
+                        finding.tensor, fmt::join(indices, ", "), element.observed,
+                        element.expected, element.absolute_error, element.relative_error);
+  }
+  return text;
+}
+
+std::string section_text(const Report& report, const Section& section, Colour colour) {
+  constexpr std::array marks = {"PASS", "FAIL", "SKIP"};
+  constexpr std::string_view indent = "      ";
+  std::string details = fmt::format("{:.2f} s", section.seconds);
+  if (section.verdict == Verdict::passed && section.closest_share() > 0) {
+    details = fmt::format("closest {:.2f} of a limit, {}", section.closest_share(), details);
+  }
+  std::string text = fmt::format(
+      "{}  {:<7} {:<9} {:<10} {}  {}\n",
+      paint(marks.at(static_cast<std::size_t>(section.verdict)), section.verdict, colour),
+      section.target, section.op, section.path,
+      tally([&](Status status) { return section.count(status); }),
+      paint("(" + details + ")", fmt::emphasis::faint, colour));
+
+  // One fault tends to break many checks; after the most likely account, the rest get a line each.
+  for (const Cause& cause : section.causes) {
+    const std::string again = reproduce_line(report, section, cause.case_text);
+    if (&cause == &section.causes.front()) {
+      text +=
+          fmt::format("{}{}  reproduce: {}\n", finding_text(cause.finding, indent), indent, again);
+    } else {
+      const std::string line =
+          fmt::format("{}also {} in {}: {}", indent, name_of(cause.finding.kind),
+                      counted(cause.cases, "case"), again);
+      text += paint(line, fmt::emphasis::faint, colour) + '\n';
+    }
+  }
+  for (const std::string& gap : section.not_covered) {
+    text +=
+        paint(fmt::format("{}not covered: {}", indent, gap), fmt::emphasis::faint, colour) + '\n';
+  }
+  return text;
+}
+
+std::string summary_text(const Report& report, Colour colour) {
+  constexpr std::array words = {"PASSED", "FAILED", "COULD NOT JUDGE"};
+  std::string text = "\n";
+  for (const std::string& gap : report.not_covered) text += fmt::format("not covered: {}\n", gap);
+  double seconds = 0;
+  for (const Section& section : report.sections) seconds += section.seconds;
+  const auto count = [&](Status status) {
+    Index total = 0;
+    for (const Section& section : report.sections) total += section.count(status);
+    return total;
+  };
+  const Verdict verdict = report.verdict();
+  return text + fmt::format("{}: {}, in {:.1f} s\n",
+                            paint(words.at(static_cast<std::size_t>(verdict)), verdict, colour),
+                            tally(count), seconds);
+}
+
+std::string progress_text(std::string_view label, Index done, Index total) {
+  constexpr Index width = 24;
+  const Index filled = width * done / std::max<Index>(total, 1);
+  return fmt::format("[{:#<{}}{:<{}}] {}/{} {:.36}", "", filled, "", width - filled, done, total,
+                     label);
+}
+
+}  // namespace opdiff

@@ -1,0 +1,45 @@
+#include <opdiff/targets/cpu/machine.h>
+
+#include <opdiff/core/values.h>
+
+#include <algorithm>
+
+namespace opdiff::cpu {
+namespace {
+
+void serial_multiply_add(Index m, Index n, Index k, const float* a, const float* b,
+                         float* __restrict c) {
+  for (Index i = 0; i < m; ++i) {
+    for (Index t = 0; t < k; ++t) {
+      const float left = a[(i * k) + t];
+      for (Index j = 0; j < n; ++j) c[(i * n) + j] += left * b[(t * n) + j];
+    }
+  }
+}
+
+}  // namespace
+
+Machine plain_machine(const Path& path) {
+  const bool truncates = path.admits(Shortcut::truncated_operands);
+  return {serial_multiply_add,
+          {path.operand, truncates ? Rounding::toward_zero : Rounding::nearest_even}};
+}
+
+Floats load(const Tensor& tensor) {
+  const std::vector<double> values = read_values(tensor);
+  return {values.begin(), values.end()};
+}
+
+void store(const Floats& values, const Tensor& tensor) {
+  write_values(std::vector<double>(values.begin(), values.end()).data(), tensor);
+}
+
+Floats rounded(const Conversion& conversion, Floats values) {
+  if (conversion.dtype == DType::fp32) return values;
+  std::vector<double> wide(values.begin(), values.end());
+  round_values(conversion, wide.data(), wide.size());
+  std::ranges::copy(wide, values.begin());
+  return values;
+}
+
+}  // namespace opdiff::cpu

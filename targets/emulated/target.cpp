@@ -1,0 +1,49 @@
+#include <opdiff/targets/emulated/target.h>
+
+#include <opdiff/targets/cpu/kernels.h>
+#include <opdiff/tolerance/sums.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace opdiff::emulated {
+namespace {
+
+/// fp32 does not use the tensor cores.
+void fused_multiply_add(Index m, Index n, Index k, const float* a, const float* b, float* c) {
+  for (Index i = 0; i < m; ++i) {
+    for (Index t = 0; t < k; ++t) {
+      for (Index j = 0; j < n; ++j) {
+        c[(i * n) + j] = std::fma(a[(i * k) + t], b[(t * n) + j], c[(i * n) + j]);
+      }
+    }
+  }
+}
+
+std::optional<cpu::Machine> machine_of(Gpu gpu, const Path& path) {
+  cpu::Machine machine = cpu::plain_machine(path);
+  if (path.operand == DType::fp32) return cpu::Machine{fused_multiply_add, machine.operand};
+  const std::optional<TensorCoreChain> chain = tensor_core_chain(gpu, path);
+  if (!chain) return {};
+  if (path.operand == DType::tf32 && machine.operand.rounding == Rounding::nearest_even) {
+    machine.operand.rounding = Rounding::ties_away;  // as cvt.rna does
+  }
+  machine.multiply_add = [chain = *chain](Index m, Index n, Index k, const float* a, const float* b,
+                                          float* c) {
+    using Floats = Eigen::Array<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+    Eigen::Map<Floats> sums(c, m, n);
+    sums = chain
+               .multiply_add(Eigen::Map<const Floats>(a, m, k).cast<double>(),
+                             Eigen::Map<const Floats>(b, k, n).cast<double>(), sums.cast<double>())
+               .cast<float>();
+  };
+  return machine;
+}
+
+}  // namespace
+
+std::vector<Kernel> kernels(Gpu gpu) {
+  return cpu::kernels([gpu](const Path& path) { return machine_of(gpu, path); });
+}
+
+}  // namespace opdiff::emulated

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <opdiff/targets/target.h>
+#include <opdiff/tolerance/tensor_core.h>
+
+namespace opdiff::emulated {
+
+/// The plain kernels, with their matrix products on that GPU's arithmetic.
+std::vector<Kernel> kernels(Gpu gpu);
+
+}  // namespace opdiff::emulated

@@ -1,0 +1,114 @@
+// ggml's CPU kernels. ggml aborts on a call that it does not take, so each is screened first.
+#include <opdiff/core/values.h>
+#include <opdiff/ops/attention.h>
+#include <opdiff/ops/gemm.h>
+#include <opdiff/ops/rope.h>
+#include <opdiff/targets/ggml/graph.h>
+#include <opdiff/targets/module.h>
+
+#include <cmath>
+#include <limits>
+
+namespace opdiff::ggml {
+namespace {
+
+Tensor converted(const Tensor& tensor, DType dtype) {
+  return make_tensor(dtype, tensor.shape, read_values(tensor));
+}
+
+Outcome run_rope(const Case& c, const Tensors& inputs, const Tensors& outputs) {
+  if (c.path.storage != DType::fp32 && c.path.storage != DType::fp16) {
+    return Unsupported{"ggml_rope takes fp32 and fp16"};
+  }
+  const auto rope = read<Rope>(c);
+  const Tensor positions = converted(inputs["positions"], DType::int32);
+  const Graph graph;
+  const int mode = rope.pairing == Pairing::half ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
+  graph.compute(ggml_rope_ext(graph.context(), graph.wrap(inputs["x"]), graph.wrap(positions),
+                              nullptr, static_cast<int>(rope.rotary_dim.value_or(rope.dim)), mode,
+                              0, static_cast<float>(rope.base), 1, 0, 1, 0, 0),
+                outputs["y"]);
+  return {};
+}
+
+Sweep rope_claims(const Path& /*path*/) {
+  return {{"pairing", {"interleaved", "half"}},
+          {"base", {"10000", "500000", "1000"}},
+          {"rotary_dim", {"none", "none", "6", "32"}},
+          {"max_position", {}},
+          {"inplace", {"false", "true"}},
+          {"pad", {"0", "8", "1"}}};
+}
+
+Outcome run_gemm(const Case& c, const Tensors& inputs, const Tensors& outputs) {
+  if (c.path.is_fp8() || !read<Gemm>(c).trans_b || outputs["c"].dtype != DType::fp32) {
+    return Unsupported{"ggml_mul_mat needs trans_b=true, an fp32 result, and no FP8"};
+  }
+  const Graph graph;
+  const Tensor& b = inputs["b"];
+  graph.compute(ggml_mul_mat(graph.context(), graph.wrap(b.swap_axes(b.rank() - 2, b.rank() - 1)),
+                             graph.wrap(inputs["a"])),
+                outputs["c"]);
+  return {};
+}
+
+Sweep gemm_claims(const Path& /*path*/) {
+  return {{"trans_b", {"true"}},
+          {"out_dtype", {"fp32"}},
+          {"batch", {"none", "none", "3"}},
+          {"pad", {"0", "8", "1"}}};
+}
+
+/// ggml leaves the mask to its caller.
+Tensor additive_mask(const Attention& attention) {
+  const Index shift =
+      attention.causal == Causal::bottom_right ? attention.kv_len - attention.q_len : 0;
+  const Index window = attention.window.value_or(std::numeric_limits<Index>::max());
+  std::vector<double> values;
+  for (Index query = 0; query < attention.q_len; ++query) {
+    for (Index key = 0; key < attention.kv_len; ++key) {
+      const Index behind = query + shift - key;
+      values.push_back(behind >= 0 && behind < window ? 0
+                                                      : -std::numeric_limits<double>::infinity());
+    }
+  }
+  return make_tensor(DType::fp16, {attention.q_len, attention.kv_len}, values);
+}
+
+Outcome run_attention(const Case& c, const Tensors& inputs, const Tensors& outputs) {
+  const auto attention = read<Attention>(c);
+  if (c.path.is_fp8() || attention.layout != HeadLayout::blhd ||
+      outputs["out"].dtype != DType::fp32) {
+    return Unsupported{"ggml_flash_attn_ext needs layout=blhd, an fp32 result, and no FP8"};
+  }
+  const Tensor q = converted(inputs["q"], DType::fp32);  // exact; ggml takes q in fp32 alone
+  const bool masked = attention.causal != Causal::none;
+  const Tensor mask = masked ? additive_mask(attention) : Tensor();
+  const Graph graph;
+  ggml_tensor* node = ggml_flash_attn_ext(
+      graph.context(), graph.wrap(q), graph.wrap(inputs["k"]), graph.wrap(inputs["v"]),
+      masked ? graph.wrap(mask) : nullptr, static_cast<float>(attention.resolved_scale()), 0, 0);
+  ggml_flash_attn_ext_set_prec(node, GGML_PREC_F32);  // as llama.cpp does
+  graph.compute(node, outputs["out"].swap_axes(1, 2));
+  return {};
+}
+
+Sweep attention_claims(const Path& /*path*/) {
+  return {{"layout", {"blhd"}},
+          {"out_dtype", {"fp32"}},
+          {"kv_groups", {"1", "2", "3"}},
+          {"causal", {"none", "top_left", "bottom_right"}},
+          {"window", {"none", "none", "5", "100"}},
+          {"scale", {"none", "0.05", "0.3"}}};
+}
+
+}  // namespace
+}  // namespace opdiff::ggml
+
+void opdiff_add_kernels(std::vector<opdiff::Kernel>& kernels) {
+  using namespace opdiff::ggml;
+  kernels.push_back({"rope", {"fp32", "fp16"}, rope_claims, run_rope});
+  kernels.push_back({"gemm", {"fp32", "bf16", "fp16"}, gemm_claims, run_gemm});
+  // With fp16 values and fewer than 64 queries, ggml sums over the keys in fp16: docs/targets.md.
+  kernels.push_back({"attention", {"fp32", "bf16", "fp16-accum"}, attention_claims, run_attention});
+}

@@ -1,0 +1,10 @@
+# Debian's CMake package for oneDNN demands OpenCL's headers, which the CPU engine does not need.
+find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.hpp)
+find_library(ONEDNN_LIBRARY dnnl)
+if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
+  opdiff_module(onednn gemm.cpp)
+  target_include_directories(opdiff_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(opdiff_onednn PRIVATE ${ONEDNN_LIBRARY})
+else()
+  message(STATUS "oneDNN was not found: the onednn target will be absent")
+endif()

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <opdiff/ops/case.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace opdiff {
+
+/// A kernel's answer to a case that it does not take. Errors are thrown instead.
+struct Unsupported {
+  std::string reason;
+};
+using Outcome = std::optional<Unsupported>;
+
+/// One operator as some back end computes it.
+struct Kernel {
+  std::string op;
+  /// The paths that it claims to follow. It can also be judged on any with the same formats.
+  std::vector<std::string> paths;
+  /// The options that it takes, with the values to sweep; one with no values is taken but not
+  /// swept. A case that sets any other option is unsupported.
+  std::function<Sweep(const Path&)> claims;
+  /// Tensors are in host memory, strided as the case says. Each one's `storage` includes its guard
+  /// bands.
+  std::function<Outcome(const Case&, const Tensors& inputs, const Tensors& outputs)> run;
+  bool deterministic = false;  ///< whether repeats must agree bit for bit
+  bool reentrant = false;      ///< if not, it is only called on the thread that started the run
+};
+
+struct Target {
+  std::string name;
+  std::vector<Kernel> kernels;
+};
+
+}  // namespace opdiff

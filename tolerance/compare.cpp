@@ -1,0 +1,192 @@
+#include <opdiff/tolerance/compare.h>
+
+#include <opdiff/core/convert.h>
+#include <opdiff/core/threads.h>
+#include <opdiff/core/values.h>
+#include <opdiff/tolerance/margins.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "opdiff/tolerance/compare.cpp"
+#include <hwy/foreach_target.h>  // must precede highway.h
+
+#include <hwy/highway.h>
+#include <opdiff/core/lanes.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace opdiff::HWY_NAMESPACE {
+
+/// Gives NaN wherever the output or the reference is not finite.
+void finite_ratios(const Format& format, Index count, const double* output, const double* reference,
+                   const double* allowance, double* ratios) {
+  const double smallest = format.smallest_normal();
+  const double half_epsilon = format.epsilon() / 2;
+  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
+    const auto out = hn::LoadU(d, output + i);
+    const auto error = hn::Abs(out - hn::LoadU(d, reference + i));
+    const auto half_ulp = hn::Max(binade(d, out), hn::Set(d, smallest)) * hn::Set(d, half_epsilon);
+    const auto ratio =
+        hn::IfThenElseZero(error > half_ulp, (error - half_ulp) / hn::LoadU(d, allowance + i));
+    const auto nan = hn::Set(d, std::numeric_limits<double>::quiet_NaN());
+    hn::StoreU(hn::IfThenElse(hn::IsFinite(error), ratio, nan), d, ratios + i);
+  });
+}
+
+}  // namespace opdiff::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opdiff {
+
+HWY_EXPORT(finite_ratios);
+
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+double non_finite_ratio(const Expectation& expectation, double out, double reference,
+                        double allowance) {
+  if (std::isnan(reference)) return std::isnan(out) ? 0 : infinity;
+  if (std::isinf(reference)) {
+    return out == reference || (expectation.either_infinity && std::isinf(out)) ? 0 : infinity;
+  }
+  const double ideal = round_value({expectation.dtype}, reference);
+  if (std::isnan(out)) return std::isnan(ideal) ? 0 : infinity;  // an overflow of e4m3fn
+  if (out == ideal) return 0;
+  // An overflow is right if the allowance can carry the reference past the largest value.
+  const Format& format = format_of(expectation.dtype);
+  const double threshold =
+      format.largest() + std::ldexp(format.epsilon() / 2, std::ilogb(format.largest()));
+  const double ratio = (threshold - (out > 0 ? reference : -reference)) / allowance;
+  return ratio <= margins::peak ? ratio : infinity;
+}
+
+/// Fills `ratios` for the elements from `first`. Non-finite outputs become the reference in
+/// `output`, which keeps them out of the gains.
+void judge_elements(const Expectation& expectation, Index first, Index count, double* output,
+                    double* ratios) {
+  const double* reference = expectation.reference.as<const double>() + first;
+  const double* allowance = &expectation.allowance[first];
+  HWY_DYNAMIC_DISPATCH(finite_ratios)
+  (format_of(expectation.dtype), count, output, reference, allowance, ratios);
+  for (Index i = 0; i < count; ++i) {
+    if (!std::isnan(ratios[i])) continue;
+    ratios[i] = non_finite_ratio(expectation, output[i], reference[i], allowance[i]);
+    output[i] = reference[i];
+  }
+}
+
+struct Totals {
+  double peak = 0;
+  double squares = 0;
+  Index live = 0;  ///< elements that have an allowance; exact ones would dilute the rms
+};
+
+void add_gain_statistics(const std::vector<RowGain>& rows, const std::vector<double>& gains,
+                         std::vector<Statistic>& statistics) {
+  double live = 0;
+  double weights = 0;
+  double mean = 0;
+  double ideal = 0;
+  double final_variance = 0;
+  double narrow_sd = 0;
+  double systematic = 0;
+  double squares = 0;
+  for (std::size_t r = 0; r < rows.size(); ++r) {
+    const RowGain& row = rows[r];
+    if (row.norm == 0) continue;
+    const double sd = std::sqrt((row.final_sd * row.final_sd) + (row.narrow_sd * row.narrow_sd));
+    const double weight = 1 / ((sd + row.wide) * (sd + row.wide));
+    const double beyond_wide = std::max(0.0, std::abs(gains[r]) - row.wide) / sd;
+    ++live;
+    weights += weight;
+    mean += weight * gains[r];
+    ideal += weight * row.ideal;
+    final_variance += (weight * row.final_sd) * (weight * row.final_sd);
+    narrow_sd += weight * row.narrow_sd;
+    systematic += weight * (row.wide + margins::own_gain * row.bias);
+    squares += beyond_wide * beyond_wide;
+  }
+  if (live < margins::least_count) return;
+  // Rows can share a narrow rounding, such as one table entry, so that noise is not taken to
+  // average out over more rows than the emulations were measured on.
+  const double standard_error =
+      std::sqrt(final_variance + (narrow_sd * narrow_sd / margins::sample_rows));
+  const double limit = (margins::mean_gain * standard_error) + std::abs(ideal) + systematic;
+  statistics.push_back({"mean gain", mean / weights, limit / weights});
+  statistics.push_back({"row gain", std::sqrt(squares / live), margins::row_gain});
+}
+
+}  // namespace
+
+Measurement measure(const Expectation& expectation, const Tensor& output) {
+  const Tensor elements = contiguous(output);
+  const auto* reference = expectation.reference.as<const double>();
+  const Index rows = std::ssize(expectation.rows);
+  const Index row_length = elements.size() / rows;
+  const Index rows_at_once = ceil_div(8192, row_length);
+  std::vector<Totals> pieces(ceil_div(rows, rows_at_once));
+  std::vector<double> gains(rows);
+
+  parallel_ranges(rows, rows_at_once, [&](Index first_row, Index row_count) {
+    const Index first = first_row * row_length;
+    const Index count = row_count * row_length;
+    std::vector<double> values(count);
+    std::vector<double> ratios(count);
+    decode(elements.dtype, elements.data + (first * size_of(elements.dtype)), values.data(), count);
+    judge_elements(expectation, first, count, values.data(), ratios.data());
+    Totals totals;
+    for (Index row = 0; row < row_count; ++row) {
+      double gain = 0;
+      for (Index i = row * row_length; i < (row + 1) * row_length; ++i) {
+        totals.peak = std::max(totals.peak, ratios[i]);
+        totals.squares += ratios[i] * ratios[i];
+        totals.live += static_cast<Index>(expectation.allowance[first + i] > 0);
+        gain += (values[i] - reference[first + i]) * reference[first + i];
+      }
+      gains[first_row + row] = gain / expectation.rows[first_row + row].norm;
+    }
+    pieces[first_row / rows_at_once] = totals;
+  });
+
+  Totals all;
+  for (const Totals& piece : pieces) {
+    all = {std::max(all.peak, piece.peak), all.squares + piece.squares, all.live + piece.live};
+  }
+  Measurement measurement{
+      expectation.name, {{"peak", all.peak, margins::peak}}, expectation.spreads};
+  if (all.live >= margins::least_count) {
+    measurement.statistics.push_back(
+        {"rms", std::sqrt(all.squares / static_cast<double>(all.live)), margins::rms});
+  }
+  add_gain_statistics(expectation.rows, gains, measurement.statistics);
+  return measurement;
+}
+
+bool passes(const Measurement& measurement) {
+  return std::ranges::all_of(measurement.statistics,
+                             [](const Statistic& statistic) { return statistic.share() <= 1; });
+}
+
+std::vector<double> excess_ratios(const Expectation& expectation, const Tensor& output) {
+  std::vector<double> values = read_values(output);
+  std::vector<double> ratios(values.size());
+  judge_elements(expectation, 0, output.size(), values.data(), ratios.data());
+  return ratios;
+}
+
+bool rejects(const Expectation& expectation, const Tensor& output) {
+  Tensor last_row = output;
+  while (last_row.rank() > 1) last_row = last_row[last_row.shape[0] - 1];
+  std::vector<double> values = read_values(last_row);
+  std::vector<double> ratios(values.size());
+  judge_elements(expectation, output.size() - last_row.size(), last_row.size(), values.data(),
+                 ratios.data());
+  return std::ranges::max(ratios) > margins::peak || !passes(measure(expectation, output));
+}
+
+}  // namespace opdiff
+#endif

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <opdiff/tolerance/expectation.h>
+
+namespace opdiff {
+
+/// The peak and the rms of excess error over allowance, the mean gain, and the rms of the row
+/// gains. A statistic is left out where there are too few elements or rows for it.
+Measurement measure(const Expectation& expectation, const Tensor& output);
+
+bool passes(const Measurement& measurement);
+
+/// Per element: max(0, |out - ref| - half an ulp of out) / allowance. Infinite for a NaN or an
+/// infinity that the rounded reference does not have.
+std::vector<double> excess_ratios(const Expectation& expectation, const Tensor& output);
+
+/// The same verdict as `measure`, but it stops at the first element that decides it.
+bool rejects(const Expectation& expectation, const Tensor& output);
+
+}  // namespace opdiff

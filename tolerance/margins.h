@@ -1,0 +1,38 @@
+// Every margin of the numeric verdict. docs/method.md explains how they fit together.
+#pragma once
+
+#include <opdiff/core/tensor.h>
+
+namespace opdiff::margins {
+
+/// Rows on which the emulations run.
+constexpr Index sample_rows = 16;
+
+/// Times the fp32 spread: the order of a sum and the quality of libm vary widely.
+constexpr double wide = 4;
+/// Times a narrow spread: a rounding to a narrow format is much the same in every kernel.
+constexpr double narrow = 1.5;
+
+/// The least fp32 spread, and the rms error of one rounding in units of the format's epsilon. The
+/// sampled rows may happen to round exactly, so no spread is taken to be lower.
+constexpr double wide_floor = 0x1p-24;
+constexpr double one_rounding = 0.21;
+
+/// A few elements may err far more than the sample's rms, as the diagonal of a Gram matrix does. A
+/// spread is at least its largest error over this; Gaussian errors in a sample stay below it.
+constexpr double peak_to_rms = 4;
+
+/// Limits on excess error over allowance.
+constexpr double peak = 8;
+constexpr double rms = 1;
+/// Fewer elements, or rows, are too few for an rms or a gain.
+constexpr Index least_count = 16;
+
+/// Standard errors by which the mean gain may stray.
+constexpr double mean_gain = 6;
+/// Times the emulations' own mean gain: a kernel shares its cause, not its exact size.
+constexpr double own_gain = 2;
+/// Times the rms of the row gains that sound rounding gives.
+constexpr double row_gain = 3;
+
+}  // namespace opdiff::margins

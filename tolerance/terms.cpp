@@ -1,0 +1,162 @@
+#include <opdiff/tolerance/terms.h>
+
+#include <opdiff/core/threads.h>
+#include <opdiff/tolerance/margins.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace opdiff {
+namespace {
+
+/// Below this, flushing fp32's subnormals to zero, as sound kernels may, outweighs rounding.
+constexpr double least_wide_scale = 0x1p-102;
+
+/// Elements whose scale is 0, or that are not finite, tell nothing about rounding.
+bool measurable(double error, double scale) { return scale > 0 && std::isfinite(error / scale); }
+
+Spread measure_spread(const Term& term, const Sample& sample, const double* reference) {
+  Spread spread{term.source, "floor", term.floor};
+  for (const Emulation& emulation : term.emulations) {
+    double squares = 0;
+    double peak = 0;
+    double count = 0;
+    for (Index i = 0; i < sample.size(); ++i) {
+      const double error = emulation.values(i) - reference[sample(i)];
+      const double scale = term.scale(sample(i));
+      if (!measurable(error, scale)) continue;
+      squares += (error / scale) * (error / scale);
+      peak = std::max(peak, std::abs(error / scale));
+      ++count;
+    }
+    const double value =
+        std::max(std::sqrt(squares / std::max(count, 1.0)), peak / margins::peak_to_rms);
+    if (value > spread.value) spread = {term.source, emulation.name, value};
+  }
+  return spread;
+}
+
+/// The emulations' row gains, as a share of the gain if every element erred the same way.
+struct Coherence {
+  double rms = 0;
+  double mean = 0;
+};
+
+Coherence measure_coherence(const Emulation& emulation, const Matrix& scale, double spread,
+                            const Sample& sample, const double* reference) {
+  double sum = 0;
+  double squares = 0;
+  double count = 0;
+  for (Index row = 0; row < sample.rows(); ++row) {
+    double gain = 0;
+    double bound = 0;
+    for (Index column = 0; column < sample.cols(); ++column) {
+      const Index element = sample(row, column);
+      const double error = emulation.values(row, column) - reference[element];
+      if (!measurable(error, scale(element))) continue;
+      gain += error * reference[element];
+      bound += spread * scale(element) * std::abs(reference[element]);
+    }
+    if (bound == 0) continue;
+    sum += gain / bound;
+    squares += (gain / bound) * (gain / bound);
+    ++count;
+  }
+  if (count == 0) return {};
+  return {std::sqrt(squares / count), std::abs(sum) / count};
+}
+
+/// `wide` is the fp32 allowance, and `narrow` the rms of the narrow errors.
+RowGain model_gain(const Format& format, const Coherence& coherence, Index length,
+                   const double* reference, const double* rounded, const double* wide,
+                   const double* narrow) {
+  const double smallest = format.smallest_normal();
+  const double epsilon = format.epsilon();
+  double norm = 0;
+  double ideal = 0;
+  double ulps = 0;
+  double independent = 0;
+  double coherent = 0;
+  double slack = 0;
+  for (Index i = 0; i < length; ++i) {
+    const double size = std::abs(reference[i]);
+    const auto binade =
+        std::bit_cast<double>(std::bit_cast<std::uint64_t>(size) & (0x7ffULL << 52));
+    const double ulp = std::max(binade, smallest) * epsilon;
+    const double error = rounded[i] - reference[i];
+    norm += size * size;
+    ideal += error * reference[i];
+    ulps += (ulp * size) * (ulp * size);
+    independent += (narrow[i] * size) * (narrow[i] * size);
+    coherent += narrow[i] * size;
+    // Next to a tie, an fp32 error decides the rounding, and may do so the same way every time.
+    slack += (wide[i] + (ulp / 2 - std::abs(error) <= wide[i] ? ulp : 0)) * size;
+  }
+  if (norm == 0 || !std::isfinite(norm + ideal + ulps + independent + slack)) return {};
+  return {.norm = norm,
+          .ideal = ideal / norm,
+          .final_sd = std::max(std::sqrt(ulps / 12), std::abs(ideal)) / norm,
+          .narrow_sd = std::max(std::sqrt(independent), coherence.rms * coherent) / norm,
+          .bias = coherence.mean * coherent / norm,
+          .wide = slack / norm};
+}
+
+}  // namespace
+
+double rounding_floor(double epsilon, double count) {
+  return margins::one_rounding * epsilon * std::sqrt(count);
+}
+
+Matrix at_least(double smallest_normal, const Matrix& scale) {
+  return (scale > 0).select(scale.max(smallest_normal), 0);
+}
+
+Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_length,
+                   const Sample& sample, const std::vector<Term>& terms) {
+  const auto* values = reference.as<const double>();
+  Expectation expectation{output.name, output.dtype, reference};
+  expectation.allowance.resize(reference.size());
+  expectation.rows.resize(reference.size() / row_length);
+
+  Coherence coherence;
+  for (const Term& term : terms) {
+    expectation.spreads.push_back(measure_spread(term, sample, values));
+    if (term.width == Term::Width::fp32) continue;
+    for (const Emulation& emulation : term.emulations) {
+      const Coherence own = measure_coherence(emulation, term.scale,
+                                              expectation.spreads.back().value, sample, values);
+      coherence = {std::max(coherence.rms, own.rms), std::max(coherence.mean, own.mean)};
+    }
+  }
+
+  const Format& format = format_of(output.dtype);
+  const Index rows_at_once = ceil_div(8192, row_length);
+  parallel_ranges(std::ssize(expectation.rows), rows_at_once, [&](Index first_row, Index rows) {
+    const Index first = first_row * row_length;
+    const Index count = rows * row_length;
+    Column wide = Column::Zero(count);
+    Column narrow = Column::Zero(count);
+    for (std::size_t t = 0; t < terms.size(); ++t) {
+      const Eigen::Map<const Column> scale(terms[t].scale.data() + first, count);
+      const double spread = expectation.spreads[t].value;
+      if (terms[t].width == Term::Width::fp32) {
+        wide += margins::wide * spread * (scale > 0).select(scale.max(least_wide_scale), 0);
+      } else {
+        narrow += (spread * scale).square();
+      }
+    }
+    narrow = narrow.sqrt();
+    Eigen::Map<Column>(&expectation.allowance[first], count) = wide + margins::narrow * narrow;
+
+    Column ideal = Eigen::Map<const Column>(values + first, count);
+    round_values({output.dtype}, ideal.data(), count);
+    for (Index i = 0; i < count; i += row_length) {
+      expectation.rows[(first + i) / row_length] = model_gain(
+          format, coherence, row_length, values + first + i, &ideal[i], &wide[i], &narrow[i]);
+    }
+  });
+  return expectation;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,41 @@
+// Turns an operator's sources of rounding error into an Expectation.
+#pragma once
+
+#include <opdiff/ops/signature.h>
+#include <opdiff/reference/matrix.h>
+#include <opdiff/tolerance/expectation.h>
+
+namespace opdiff {
+
+/// A sound kernel's results on the sample, before their final rounding.
+struct Emulation {
+  std::string name;
+  Matrix values;
+};
+
+/// One source of rounding error.
+struct Term {
+  enum class Width : std::uint8_t { fp32, narrow };
+
+  std::string source;
+  Width width;
+  Matrix scale;  ///< per element: how far this rounding can move it, to first order
+  double floor;  ///< the least spread
+  std::vector<Emulation> emulations;
+};
+
+/// The elements that are emulated, counted in row-major order. A row of it lies in one row of
+/// gains.
+using Sample = Eigen::Array<Index, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+/// The floor for `count` independent roundings at that epsilon.
+double rounding_floor(double epsilon, double count = 1);
+
+/// A scale stops shrinking where the rounded value turns subnormal. An exact 0 stays.
+Matrix at_least(double smallest_normal, const Matrix& scale);
+
+/// Measures each term's spread on the sample. Gains are taken over `row_length` elements at a time.
+Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_length,
+                   const Sample& sample, const std::vector<Term>& terms);
+
+}  // namespace opdiff
