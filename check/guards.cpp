@@ -11,24 +11,25 @@
 namespace opdiff {
 namespace {
 
+/// Stray reads of an input must not pass for an output that was never written.
+enum class Side : std::uint8_t { input, output };
+
 /// The bits of one element, in the low bytes.
-std::uint64_t poison_of(DType dtype, int repeat) {
+std::uint64_t poison_of(DType dtype, Side side, int repeat) {
   const std::size_t bits = 8 * size_of(dtype);
   // All ones is a NaN that no arithmetic produces, and -1 as an integer.
   if (repeat % 2 == 0) return ~0ULL >> (64 - bits);
   if (is_integer(dtype)) return 1ULL << (bits - 2);
   const Format& format = format_of(dtype);
-  return (format.sign_bit() | (format.largest_code() - 1)) << format.padding_bits;
+  const std::uint64_t huge = format.largest_code() - (side == Side::input ? 2 : 1);
+  return (format.sign_bit() | huge) << format.padding_bits;
 }
 
-/// The poison, in every element of that shape.
-Tensor poison_like(const Tensor& tensor, int repeat) {
-  Tensor poison = Tensor::empty(tensor.dtype, {1});
-  const std::uint64_t bits = poison_of(tensor.dtype, repeat);
-  std::memcpy(poison.data, &bits, poison.bytes());
-  poison.shape = tensor.shape;
-  poison.strides.assign(tensor.rank(), 0);
-  return poison;
+/// Those bits in every element of the tensor's shape.
+Tensor repeated(std::uint64_t bits, const Tensor& like) {
+  const Tensor element = Tensor::empty(like.dtype, {1});
+  std::memcpy(element.data, &bits, element.bytes());
+  return broadcast(element, like.shape);
 }
 
 /// All of a tensor's storage, bands included, as one row.
@@ -37,45 +38,39 @@ Tensor whole_storage(const Tensor& tensor) {
   return {tensor.storage->data(), tensor.dtype, {count}, {1}, tensor.storage};
 }
 
-Index span_of(const Tensor& tensor) {
-  Index span = 1;
-  for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
-    span += (tensor.shape[axis] - 1) * tensor.strides[axis];
-  }
-  return span;
-}
-
 /// A band holds a tile of 128 rows, so that an overrun lands in it and not in the heap.
-Tensor allocate(const TensorSpec& spec, int repeat) {
+Tensor allocate(const TensorSpec& spec, Side side, int repeat) {
   Tensor tensor{nullptr, spec.dtype, spec.shape, spec.strides()};
   const auto width = static_cast<Index>(size_of(spec.dtype));
   const std::size_t rank = spec.shape.size();
   const Index row =
       rank < 2 ? 1 : tensor.strides[spec.order.empty() ? rank - 2 : spec.order[rank - 2]];
   const Index band = ceil_div(std::clamp<Index>(128 * row * width, 4096, 1 << 18), 256) * 256;
-  tensor.storage = std::make_shared<Storage>((2 * band) + (span_of(tensor) * width));
+  tensor.storage = std::make_shared<Storage>((2 * band) + (tensor.span() * width));
   tensor.data = tensor.storage->data() + band;
   const Tensor whole = whole_storage(tensor);
-  copy_elements(poison_like(whole, repeat), whole);
+  copy_elements(repeated(poison_of(spec.dtype, side, repeat), whole), whole);
   return tensor;
 }
 
-std::optional<Finding> check_bands(const TensorSpec& spec, const Tensor& tensor, int repeat) {
+std::optional<Finding> check_bands(const TensorSpec& spec, const Tensor& tensor, Side side,
+                                   int repeat) {
+  const std::uint64_t poison = poison_of(spec.dtype, side, repeat);
   // With poison put back into the tensor's own elements, a copy must be poison throughout.
   const Tensor whole = whole_storage(tensor);
   const Tensor copy = Tensor::empty(whole.dtype, whole.shape);
   copy_elements(whole, copy);
   const Index offset = tensor.data - whole.data;
-  copy_elements(poison_like(tensor, repeat),
+  copy_elements(repeated(poison, tensor),
                 {copy.data + offset, tensor.dtype, tensor.shape, tensor.strides});
-  const std::vector<Index> written = differing_elements(copy, poison_like(copy, repeat));
+  const std::vector<Index> written = differing_elements(copy, repeated(poison, copy));
   if (written.empty()) return {};
 
   const Index first = written[0] - (offset / static_cast<Index>(size_of(tensor.dtype)));
   std::string place = fmt::format("in the padding, at element offset {}", first);
   if (first < 0) place = fmt::format("{} before its start", -first);
-  if (first >= span_of(tensor))
-    place = fmt::format("{} past its last element", first - span_of(tensor) + 1);
+  if (first >= tensor.span())
+    place = fmt::format("{} past its last element", first - tensor.span() + 1);
   return Finding{Kind::out_of_bounds,
                  fmt::format("writes {} outside {}; the first is {}",
                              counted(std::ssize(written), "element"), spec.name, place),
@@ -99,12 +94,12 @@ std::vector<Index> differing_elements(const Tensor& left, const Tensor& right) {
 GuardedCall::GuardedCall(const Signature& signature, const Tensors& inputs, int repeat)
     : repeat_(repeat) {
   for (const TensorSpec& spec : signature.inputs) {
-    inputs_.assign(spec.name, allocate(spec, repeat));
+    inputs_.assign(spec.name, allocate(spec, Side::input, repeat));
     copy_elements(inputs[spec.name], inputs_[spec.name]);
   }
   for (const TensorSpec& spec : signature.outputs) {
-    outputs_.assign(spec.name,
-                    spec.overwrites.empty() ? allocate(spec, repeat) : inputs_[spec.overwrites]);
+    outputs_.assign(spec.name, spec.overwrites.empty() ? allocate(spec, Side::output, repeat)
+                                                       : inputs_[spec.overwrites]);
   }
 }
 
@@ -112,7 +107,8 @@ std::vector<Finding> GuardedCall::trespasses(const Signature& signature,
                                              const Tensors& originals) const {
   std::vector<Finding> findings;
   for (const TensorSpec& spec : signature.outputs) {
-    if (auto finding = check_bands(spec, outputs_[spec.name], repeat_))
+    const Side side = spec.overwrites.empty() ? Side::output : Side::input;
+    if (auto finding = check_bands(spec, outputs_[spec.name], side, repeat_))
       findings.push_back(*finding);
   }
   for (const TensorSpec& spec : signature.inputs) {
@@ -120,7 +116,8 @@ std::vector<Finding> GuardedCall::trespasses(const Signature& signature,
                                                 &TensorSpec::overwrites) != signature.outputs.end();
     if (holds_result) continue;
     const Tensor& tensor = inputs_[spec.name];
-    if (auto finding = check_bands(spec, tensor, repeat_)) findings.push_back(*finding);
+    if (auto finding = check_bands(spec, tensor, Side::input, repeat_))
+      findings.push_back(*finding);
     const std::vector<Index> changed = differing_elements(tensor, originals[spec.name]);
     if (!changed.empty()) {
       findings.push_back(describe(Kind::input_modified, "changes its input " + spec.name, spec,
@@ -134,7 +131,7 @@ std::vector<Index> GuardedCall::unwritten(const TensorSpec& output) const {
   std::vector<Index> elements;
   if (!output.overwrites.empty()) return elements;
   const Tensor values = contiguous(outputs_[output.name]);
-  const std::uint64_t poison = poison_of(values.dtype, repeat_);
+  const std::uint64_t poison = poison_of(values.dtype, Side::output, repeat_);
   with_element_type(values.dtype, [&]<class Element>(Element) {
     const auto* data = values.as<const Element>();
     for (Index i = 0, count = values.size(); i < count; ++i) {

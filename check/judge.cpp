@@ -37,10 +37,7 @@ void add_finding(CaseResult& result, Finding finding) {
 }
 
 Tensor filled_like(const Expectation& expectation, double value) {
-  Tensor tensor = make_tensor(expectation.dtype, {1}, {value});
-  tensor.shape = expectation.reference.shape;
-  tensor.strides.assign(tensor.rank(), 0);
-  return tensor;
+  return broadcast(make_tensor(expectation.dtype, {1}, {value}), expectation.reference.shape);
 }
 
 bool is_the_answer(const Expectation& expectation, const std::vector<double>& values) {

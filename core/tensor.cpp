@@ -82,6 +82,12 @@ bool Tensor::is_contiguous() const {
   return true;
 }
 
+Index Tensor::span() const {
+  Index last = 0;
+  for (std::size_t axis = 0; axis < rank(); ++axis) last += (shape[axis] - 1) * strides[axis];
+  return last + 1;
+}
+
 Tensor Tensor::operator[](Index index) const {
   Tensor view = slice(0, index, 1);
   view.shape.erase(view.shape.begin());
@@ -129,6 +135,12 @@ Tensor contiguous(const Tensor& tensor) {
   Tensor copy = Tensor::empty(tensor.dtype, tensor.shape);
   copy_elements(tensor, copy);
   return copy;
+}
+
+Tensor broadcast(Tensor tensor, const Shape& shape) {
+  tensor.shape = shape;
+  tensor.strides.assign(shape.size(), 0);
+  return tensor;
 }
 
 void Tensors::assign(std::string name, Tensor tensor) {

@@ -54,6 +54,8 @@ struct Tensor {
   [[nodiscard]] Index size() const { return element_count(shape); }
   [[nodiscard]] std::size_t bytes() const { return size() * size_of(dtype); }
   [[nodiscard]] bool is_contiguous() const;
+  /// The elements from the first to the last in memory, gaps included.
+  [[nodiscard]] Index span() const;
 
   template <class T>
   [[nodiscard]] T* as() const {
@@ -83,6 +85,9 @@ void copy_elements(const Tensor& from, const Tensor& to);
 
 /// The tensor itself if it is contiguous, otherwise a contiguous copy.
 Tensor contiguous(const Tensor& tensor);
+
+/// The view that has the first element of `tensor` at every index of `shape`.
+Tensor broadcast(Tensor tensor, const Shape& shape);
 
 struct NamedTensor {
   std::string name;

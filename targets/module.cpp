@@ -23,7 +23,8 @@ std::filesystem::path own_folder() {
 }  // namespace
 
 std::vector<Kernel> load_module(std::string_view name, std::string_view remedy) {
-  const std::filesystem::path file = own_folder() / "modules" / fmt::format("{}.so", name);
+  const std::filesystem::path file =
+      own_folder() / "modules" / fmt::format("{}.so", name.substr(0, name.find(':')));
   if (!std::filesystem::exists(file)) {
     throw UsageError(fmt::format("{} is absent: {}", name, remedy));
   }
@@ -32,7 +33,7 @@ std::vector<Kernel> load_module(std::string_view name, std::string_view remedy) 
   void* entry = handle != nullptr ? dlsym(handle, "opdiff_add_kernels") : nullptr;
   if (entry == nullptr) throw UsageError(fmt::format("{} is absent: {}", name, dlerror()));
   std::vector<Kernel> kernels;
-  reinterpret_cast<decltype(&opdiff_add_kernels)>(entry)(kernels);
+  reinterpret_cast<decltype(&opdiff_add_kernels)>(entry)(name, kernels);
   return kernels;
 }
 

@@ -4,12 +4,13 @@
 
 /// What a module exports. Modules are built together with opdiff, so C++ types may cross.
 extern "C" __attribute__((visibility("default"))) void opdiff_add_kernels(
-    std::vector<opdiff::Kernel>& kernels);
+    std::string_view target, std::vector<opdiff::Kernel>& kernels);
 
 namespace opdiff {
 
-/// The kernels of modules/<name>.so, beside the binary that holds this code. Throws `UsageError`
-/// with `remedy` if that was not built, and with the loader's reason if it does not load.
+/// The kernels of the target "name" or "name:variant", from modules/<name>.so beside the binary
+/// that holds this code. Throws `UsageError` with `remedy` if that was not built, and with the
+/// loader's reason if it does not load.
 std::vector<Kernel> load_module(std::string_view name, std::string_view remedy);
 
 }  // namespace opdiff

@@ -9,19 +9,18 @@
 namespace opdiff {
 namespace {
 
-TargetEntry module_entry(const char* name, const char* summary, const char* remedy) {
-  return {name, summary, [=] { return load_module(name, remedy); }, true};
-}
-
 std::vector<TargetEntry> make_entries() {
+  constexpr auto get_onednn = "install libdnnl-dev and build again, or use ./dev run";
+  constexpr auto get_ggml =
+      "install micromamba or conda and use ./dev run, which fetches conda-forge's llama.cpp; or "
+      "configure with -DOPDIFF_GGML_ROOT=DIR";
   std::vector<TargetEntry> entries = {
       {"cpu", "opdiff's own plain kernels, at working precision",
        [] { return cpu::kernels(cpu::plain_machine); }, true},
-      module_entry("onednn", "oneDNN's matmul",
-                   "install libdnnl-dev and build again, or use ./dev run"),
-      module_entry("ggml", "the CPU kernels of llama.cpp",
-                   "install micromamba or conda and use ./dev run, which fetches conda-forge's "
-                   "llama.cpp; or configure with -DOPDIFF_GGML_ROOT=DIR"),
+      {"onednn", "oneDNN's matmul", [] { return load_module("onednn", get_onednn); }, true},
+      {"onednn:direct", "the same, without steering around oneDNN's known defects",
+       [] { return load_module("onednn:direct", get_onednn); }},
+      {"ggml", "the CPU kernels of llama.cpp", [] { return load_module("ggml", get_ggml); }, true},
   };
   for (const Gpu gpu : {Gpu::a100, Gpu::ada, Gpu::h100, Gpu::b200}) {
     entries.push_back({"emulated:" + std::string(name_of(gpu)),

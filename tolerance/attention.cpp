@@ -22,7 +22,7 @@ struct Roots {
 struct Sizes {
   Roots plain;
   Roots narrow;       ///< the same, given that small probabilities are subnormal once rounded
-  Column score_root;  ///< sqrt(sum (scale q k)^2) for a typical key
+  Column score_root;  ///< sqrt(sum (scale q k)^2) for a key drawn by its probability
   Column top;         ///< 1 + |top score|
   Column keys;        ///< how many are visible
 };
@@ -67,15 +67,13 @@ void measure_tile(const Attention& attention, const Path& path, const AttentionT
   rows(sizes.plain.lse) = p_squared.rowwise().sum().sqrt();
   if (sizes.narrow.out.size() > 0) measure_subnormals(path, tile, v_squared, sizes.narrow);
 
-  Matrix k_squared = Matrix::Zero(1, attention.dim);
-  for (Index key = 0; key < tile.k.rows(); ++key) k_squared += tile.k.row(key).square();
-  k_squared /= static_cast<double>(tile.k.rows());
+  const Matrix k_squared = multiply(tile.probabilities, tile.k.square());
   for (Index i = 0; i < queries; ++i) {
     const Index keys = attention.visible_keys(tile.first_query + i).size();
     if (keys == 0) continue;
     const Index row = tile.first_row + i;
     sizes.score_root[row] =
-        attention.resolved_scale() * std::sqrt((tile.q.row(i).square() * k_squared).sum());
+        attention.resolved_scale() * std::sqrt((tile.q.row(i).square() * k_squared.row(i)).sum());
     sizes.top[row] = 1 + std::abs(tile.top_scores[i]);
     sizes.keys[row] = static_cast<double>(keys);
   }
@@ -122,8 +120,9 @@ std::vector<Source> list_sources(const Path& path, const Sizes& sizes, const Mat
   const Column none = Column::Zero(lse.size());
   std::vector<Source> sources;
 
+  const Column wide = score + sizes.keys.sqrt() * margins::per_root_term;
   sources.push_back(
-      {"fp32 arithmetic", fp32, margins::wide_floor, sums.colwise() * score, score + lse});
+      {"fp32 arithmetic", fp32, margins::wide_floor, sums.colwise() * wide, wide + lse});
   for (const Summation& sum : wide_sums(path)) {
     sources.back().emulations.push_back(
         {.name = sum.name, .scores_sum = sum, .values_sum = sum, .steps = DType::fp32});

@@ -100,7 +100,8 @@ void add_gain_statistics(const std::vector<RowGain>& rows, const std::vector<dou
     if (row.norm == 0) continue;
     const double sd = std::sqrt((row.final_sd * row.final_sd) + (row.narrow_sd * row.narrow_sd));
     const double weight = 1 / ((sd + row.wide) * (sd + row.wide));
-    const double beyond_wide = std::max(0.0, std::abs(gains[r]) - row.wide) / sd;
+    // `wide` has its margin already.
+    const double relative = gains[r] / (sd + (row.wide / margins::row_gain));
     ++live;
     weights += weight;
     mean += weight * gains[r];
@@ -108,7 +109,7 @@ void add_gain_statistics(const std::vector<RowGain>& rows, const std::vector<dou
     final_variance += (weight * row.final_sd) * (weight * row.final_sd);
     narrow_sd += weight * row.narrow_sd;
     systematic += weight * (row.wide + margins::own_gain * row.bias);
-    squares += beyond_wide * beyond_wide;
+    squares += relative * relative;
   }
   if (live < margins::least_count) return;
   // Rows can share a narrow rounding, such as one table entry, so that noise is not taken to

@@ -84,7 +84,7 @@ std::vector<Term> list_terms(const Path& path, const Sizes& sizes, const GemmTer
 
   std::vector<Term> terms;
   terms.push_back({"fp32 sums", fp32, sizes.root + sizes.sum + sizes.added,
-                   margins::wide_floor * std::max(1.0, std::sqrt(k) / 4),
+                   margins::wide_floor * std::max(1.0, std::sqrt(k) * margins::per_root_term),
                    emulate(wide_sums(path), DType::fp32)});
 
   if (const NarrowSums sums = narrow_sums(path); !sums.sums.empty()) {

@@ -17,6 +17,8 @@ constexpr double narrow = 1.5;
 /// sampled rows may happen to round exactly, so no spread is taken to be lower.
 constexpr double wide_floor = 0x1p-24;
 constexpr double one_rounding = 0.21;
+/// A serial fp32 sum of n terms errs by this many times sqrt(n) the least spread.
+constexpr double per_root_term = 0.25;
 
 /// A few elements may err far more than the sample's rms, as the diagonal of a Gram matrix does. A
 /// spread is at least its largest error over this; Gaussian errors in a sample stay below it.

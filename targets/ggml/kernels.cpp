@@ -105,7 +105,7 @@ Sweep attention_claims(const Path& /*path*/) {
 }  // namespace
 }  // namespace opdiff::ggml
 
-void opdiff_add_kernels(std::vector<opdiff::Kernel>& kernels) {
+void opdiff_add_kernels(std::string_view /*target*/, std::vector<opdiff::Kernel>& kernels) {
   using namespace opdiff::ggml;
   kernels.push_back({"rope", {"fp32", "fp16"}, rope_claims, run_rope});
   kernels.push_back({"gemm", {"fp32", "bf16", "fp16"}, gemm_claims, run_gemm});

@@ -60,28 +60,49 @@ dnnl::matmul::primitive_desc describe(const Arguments& arguments, float factor, 
 #endif
 }
 
+/// oneDNN takes its leading dimension even from an axis of size 1, whose stride says nothing.
+Tensor with_unit_axes_outermost(Tensor tensor) {
+  for (std::size_t axis = tensor.rank() - 1; axis-- > 0;) {
+    if (tensor.shape[axis] == 1) tensor.strides[axis] = tensor.span();
+  }
+  return tensor;
+}
+
+/// oneDNN multiplies its own bias by alpha, so it gets the bias divided by alpha.
+Tensor divided(const Tensor& bias, double alpha) {
+  if (alpha == 1) return bias;
+  std::vector<double> values = read_values(bias);
+  for (double& value : values) value /= alpha;
+  return make_tensor(DType::fp32, bias.shape, values);
+}
+
+/// The `direct` way passes the strides as they are and the bias as a binary post-op. Both run into
+/// defects of oneDNN, which docs/targets.md describes.
+enum class Way : std::uint8_t { careful, direct };
+
+template <Way way>
 Outcome run(const Case& c, const Tensors& inputs, const Tensors& outputs) {
   if (c.path.is_fp8()) return Unsupported{"takes no FP8"};
   const auto gemm = read<Gemm>(c);
-  Arguments arguments = {{DNNL_ARG_SRC, wrap(inputs["a"])},
-                         {DNNL_ARG_WEIGHTS, wrap(inputs["b"])},
-                         {DNNL_ARG_DST, wrap(outputs["c"])}};
-  dnnl::memory bias;
+  const Tensor& result = outputs["c"];
+  Arguments arguments = {
+      {DNNL_ARG_SRC, wrap(inputs["a"])},
+      {DNNL_ARG_WEIGHTS, wrap(inputs["b"])},
+      {DNNL_ARG_DST, wrap(way == Way::direct ? result : with_unit_axes_outermost(result))}};
+  Tensor bias;
+  dnnl::memory::desc late_bias;
   if (gemm.bias) {
-    Tensor row = inputs["bias"].with_rank(outputs["c"].rank());
-    row.strides = contiguous_strides(row.shape);
-    bias = wrap(row);
+    bias = divided(inputs["bias"], way == Way::direct ? 1 : gemm.alpha).with_rank(result.rank());
+    bias.strides = contiguous_strides(bias.shape);
+    if (way == Way::careful) arguments[DNNL_ARG_BIAS] = wrap(bias);
+    if (way == Way::direct) late_bias = wrap(bias).get_desc();
   }
-  // oneDNN scales its own bias by alpha, so with an alpha the bias goes in as a last step.
-  const bool late_bias = gemm.bias && gemm.alpha != 1;
-  if (gemm.bias && !late_bias) arguments[DNNL_ARG_BIAS] = bias;
   const auto description =
-      describe(arguments, static_cast<float>(gemm.alpha), static_cast<float>(gemm.beta),
-               late_bias ? bias.get_desc() : dnnl::memory::desc());
+      describe(arguments, static_cast<float>(gemm.alpha), static_cast<float>(gemm.beta), late_bias);
   if (!description) return Unsupported{"oneDNN has no matmul for these types and strides"};
-  if (late_bias) {
+  if (!late_bias.is_zero()) {
     const int last = description.get_primitive_attr().get_post_ops().len() - 1;
-    arguments[DNNL_ARG_ATTR_MULTIPLE_POST_OP(last) | DNNL_ARG_SRC_1] = bias;
+    arguments[DNNL_ARG_ATTR_MULTIPLE_POST_OP(last) | DNNL_ARG_SRC_1] = wrap(bias);
   }
   dnnl::stream stream(engine());
   dnnl::matmul(description).execute(stream, arguments);
@@ -121,7 +142,8 @@ Sweep claims(const Path& path) {
 }  // namespace
 }  // namespace opdiff::onednn
 
-void opdiff_add_kernels(std::vector<opdiff::Kernel>& kernels) {
+void opdiff_add_kernels(std::string_view target, std::vector<opdiff::Kernel>& kernels) {
   using namespace opdiff::onednn;
-  kernels.push_back({"gemm", available_paths(), claims, run});
+  kernels.push_back({"gemm", available_paths(), claims,
+                     target == "onednn:direct" ? run<Way::direct> : run<Way::careful>});
 }
