@@ -3,7 +3,6 @@ project(opdiff VERSION 0.1.0 LANGUAGES CXX)
 
 option(OPDIFF_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(OPDIFF_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
-option(OPDIFF_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -23,15 +22,13 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # Lowest floor first; docs/architecture.md has the picture.
 foreach(folder core ops reference fixtures tolerance targets check report frontends/cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
   add_subdirectory(${folder})
-  endif()
 endforeach()
 
-if(OPDIFF_BUILD_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
+if(OPDIFF_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
-if(OPDIFF_BUILD_BENCHMARKS AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+if(OPDIFF_BUILD_BENCHMARKS)
   add_subdirectory(bench)
 endif()

@@ -82,7 +82,7 @@ std::vector<Cause> rank_causes(const std::vector<CaseResult>& results, const Fix
   return causes;
 }
 
-/// Fills `not_covered`, and says whether skips left a planned probe or family wholly unjudged.
+/// Fills `not_covered`, and says whether too little was judged for a pass.
 bool note_gaps(const SectionPlan& plan, Section& section) {
   std::map<std::string, Index> skips;
   Index unsteady = 0;
@@ -102,22 +102,25 @@ bool note_gaps(const SectionPlan& plan, Section& section) {
   if (!plan.whole_suite) return section.count(Status::passed) < std::ssize(section.results);
 
   std::vector<std::string_view> unjudged;
+  bool skipped_whole = false;
   for (const std::string_view inputs : plan.op->fixtures.input_names()) {
-    const auto has = [&](const auto& wanted) {
+    const auto has = [&](Status status) {
       return std::ranges::any_of(section.results, [&](const CaseResult& result) {
-        return result.inputs == inputs && wanted(result);
+        return result.inputs == inputs && result.status == status;
       });
     };
-    const bool planned = has([](const CaseResult&) { return true; });
-    if (planned && !has([](const CaseResult& result) { return result.reason.empty(); })) {
-      unjudged.push_back(inputs);
-    }
+    if (has(Status::passed) || has(Status::failed)) continue;
+    if (has(Status::unsupported) || has(Status::mistrusted)) unjudged.push_back(inputs);
+    skipped_whole |= has(Status::unsupported);
   }
   if (!unjudged.empty()) {
     section.not_covered.push_back(
         fmt::format("no case was judged of: {}", fmt::join(unjudged, ", ")));
   }
-  return !unjudged.empty() || section.results.empty();
+  // A family that cannot fail at the sizes asked for is no fault of the kernel's, if another can.
+  return skipped_whole || std::ranges::none_of(section.results, [](const CaseResult& result) {
+           return result.status == Status::passed && !result.measurements.empty();
+         });
 }
 
 }  // namespace

@@ -17,9 +17,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
 endif()
 add_compile_definitions(EIGEN_DONT_PARALLELIZE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL)")
-if(OPDIFF_WARNINGS_AS_ERRORS)
-  add_compile_options(-Werror)
-endif()
 
 # Makes the current folder the library opdiff_<name>, with headers <opdiff/<name>/...>. Each folder
 # has an include root of its own, so an include that the link graph forbids does not compile.

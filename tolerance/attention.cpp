@@ -123,23 +123,27 @@ std::vector<Source> list_sources(const Path& path, const Sizes& sizes, const Mat
   const Column wide = score + sizes.keys.sqrt() * margins::per_root_term;
   sources.push_back(
       {"fp32 arithmetic", fp32, margins::wide_floor, sums.colwise() * wide, wide + lse});
-  for (const Summation& sum : wide_sums(path)) {
+  std::vector<Summation> summations = wide_sums(path);
+  // PyTorch's memory-efficient kernel computes fp32 attention this way, from the A100 on.
+  if (path.operand == DType::fp32) summations.push_back(three_tf32_sum());
+  for (const Summation& sum : summations) {
     sources.back().emulations.push_back(
         {.name = sum.name, .scores_sum = sum, .values_sum = sum, .steps = DType::fp32});
   }
 
   const Format& operand = format_of(path.operand);
   const Format& result = format_of(path.result);
-  const bool truncated = path.admits(Shortcut::truncated_operands);
   if (rounds_probabilities(path)) {
+    // Equal probabilities round alike, which moves each result as a whole: the second square.
     const Roots& roots = sizes.narrow.out.size() > 0 ? sizes.narrow : sizes.plain;
     const double least = result.smallest_normal() * result.epsilon() / operand.epsilon();
     sources.push_back({"rounded probabilities", narrow, rounding_floor(operand.epsilon()),
                        at_least(2 * least, (roots.out.square() + out.square()).sqrt()),
-                       truncated ? sizes.keys.min(1) : roots.lse, probability_emulations(path)});
+                       (roots.lse.square() + sizes.keys.min(1)).sqrt(),
+                       probability_emulations(path)});
   }
   if (const std::vector<Conversion> roundings = operand_roundings(path); !roundings.empty()) {
-    const Column& size = truncated ? score : sizes.score_root;
+    const Column& size = path.admits(Shortcut::truncated_operands) ? score : sizes.score_root;
     sources.push_back({"rounded q and k", narrow, rounding_floor(operand.epsilon(), 2),
                        per_score.colwise() * size, size});
     for (const Conversion& rounding : roundings) {
@@ -161,7 +165,9 @@ std::vector<Source> list_sources(const Path& path, const Sizes& sizes, const Mat
     const bool long_chain = path.admits(Shortcut::narrow_accumulator);
     const Column roundings = long_chain ? sizes.keys : sizes.keys.min(128);
     const double floor = rounding_floor(accumulators.epsilon);
-    Source of_scores{"narrow sums of scores", narrow, floor, per_score.colwise() * score, score};
+    const double terms = std::min(accumulators.rounded_terms, static_cast<double>(out.cols()));
+    Source of_scores{"narrow sums of scores", narrow, floor * std::sqrt(terms),
+                     per_score.colwise() * score, score};
     Source of_values{"narrow sums of values", narrow, floor / 2,
                      at_least(2 * accumulators.smallest_normal, sums).colwise() * roundings.sqrt(),
                      none};
@@ -169,7 +175,7 @@ std::vector<Source> list_sources(const Path& path, const Sizes& sizes, const Mat
       of_scores.emulations.push_back({.name = sum.name, .scores_sum = sum});
       of_values.emulations.push_back({.name = sum.name, .values_sum = sum});
     }
-    if (path.is_fp8()) sources.push_back(std::move(of_scores));
+    sources.push_back(std::move(of_scores));
     sources.push_back(std::move(of_values));
   }
   return sources;

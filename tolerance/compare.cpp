@@ -116,7 +116,9 @@ void add_gain_statistics(const std::vector<RowGain>& rows, const std::vector<dou
   // average out over more rows than the emulations were measured on.
   const double standard_error =
       std::sqrt(final_variance + (narrow_sd * narrow_sd / margins::sample_rows));
-  const double limit = (margins::mean_gain * standard_error) + std::abs(ideal) + systematic;
+  const double limit = (margins::mean_gain * standard_error) + systematic;
+  // Where results crowd together, even correct rounding has a bias.
+  mean -= std::clamp(mean, -std::abs(ideal), std::abs(ideal));
   statistics.push_back({"mean gain", mean / weights, limit / weights});
   statistics.push_back({"row gain", std::sqrt(squares / live), margins::row_gain});
 }

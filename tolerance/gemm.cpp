@@ -19,22 +19,23 @@ struct Sizes {
   Matrix added;  ///< |beta c| + |bias|
 };
 
-/// Some rows and columns of the first matrix of the batch.
+/// Some rows and columns of one matrix of the batch.
 struct Block {
   Sample elements;
   GemmTerms terms;
 };
 
 /// Evenly spaced rows and columns, and each row's most coherent column, where sums err the most.
-Block sample_block(const Gemm& gemm, const GemmTerms& terms, const Matrix& root) {
+Block sample_block(const Gemm& gemm, const GemmTerms& terms, const Matrix& root, Index batch,
+                   Index blocks) {
   constexpr Index side = margins::sample_rows;
-  const Index elements = side * side;
-  const std::vector<Index> rows = evenly_spaced(gemm.m, elements / std::min(gemm.n, side));
-  std::vector<Index> columns = evenly_spaced(gemm.n, elements / std::ssize(rows));
-  for (const Index row : rows) {
-    Index column = 0;
-    (terms.sum.row(row).abs() / root.row(row).max(0x1p-500)).maxCoeff(&column);
-    if (std::ranges::find(columns, column) == columns.end()) columns.push_back(column);
+  const Index all_rows = std::min(gemm.m * blocks, side * side / std::min(gemm.n, side));
+  const std::vector<Index> rows = evenly_spaced(gemm.m, ceil_div(all_rows, blocks));
+  std::vector<Index> columns = evenly_spaced(gemm.n, std::max(side, side * side / all_rows));
+  if (std::ssize(columns) < gemm.n) {
+    for (const Index row : rows) {
+      (terms.sum.row(row).abs() / root.row(row).max(0x1p-500)).maxCoeff(&columns.emplace_back());
+    }
   }
   Block block{Sample(rows.size(), columns.size()),
               {terms.a(rows, Eigen::indexing::all), terms.b(Eigen::indexing::all, columns),
@@ -42,7 +43,7 @@ Block sample_block(const Gemm& gemm, const GemmTerms& terms, const Matrix& root)
                terms.bias(Eigen::indexing::all, columns)}};
   for (Index r = 0; r < std::ssize(rows); ++r) {
     for (Index j = 0; j < std::ssize(columns); ++j) {
-      block.elements(r, j) = rows[r] * gemm.n + columns[j];
+      block.elements(r, j) = (batch * gemm.m + rows[r]) * gemm.n + columns[j];
     }
   }
   return block;
@@ -69,15 +70,34 @@ Matrix split_k(const GemmTerms& terms, Index slices, DType dtype) {
   return total;
 }
 
-std::vector<Term> list_terms(const Path& path, const Sizes& sizes, const GemmTerms& sample) {
+/// The blocks one below the other, each as `part` makes it.
+template <class Part>
+auto stack(const std::vector<Block>& blocks, const Part& part) {
+  const Sample& shape = blocks[0].elements;
+  std::remove_cvref_t<decltype(part(blocks[0]))> all(shape.rows() * std::ssize(blocks),
+                                                     shape.cols());
+  for (Index i = 0; i < std::ssize(blocks); ++i)
+    all.middleRows(i * shape.rows(), shape.rows()) = part(blocks[i]);
+  return all;
+}
+
+std::vector<Term> list_terms(const Path& path, const Sizes& sizes,
+                             const std::vector<Block>& blocks) {
   using enum Term::Width;
-  const auto k = static_cast<double>(sample.a.cols());
-  const double factor = std::abs(sample.factor);
-  const auto emulate = [&](const std::vector<Summation>& sums, DType steps) {
+  const auto k = static_cast<double>(blocks[0].terms.a.cols());
+  const double factor = std::abs(blocks[0].terms.factor);
+  const auto emulate = [&](const std::vector<Summation>& sums, DType steps,
+                           Conversion operands = {DType::fp64}) {
     std::vector<Emulation> emulations;
     emulations.reserve(sums.size());
     for (const Summation& sum : sums) {
-      emulations.push_back({sum.name, finish(sample, sum.multiply(sample.a, sample.b), steps)});
+      emulations.push_back(
+          {sum.name, stack(blocks, [&](const Block& block) {
+             const GemmTerms& terms = block.terms;
+             return finish(terms,
+                           sum.multiply(rounded(operands, terms.a), rounded(operands, terms.b)),
+                           steps);
+           })});
     }
     return emulations;
   };
@@ -90,15 +110,16 @@ std::vector<Term> list_terms(const Path& path, const Sizes& sizes, const GemmTer
   if (const NarrowSums sums = narrow_sums(path); !sums.sums.empty()) {
     terms.push_back({"narrow sums", narrow,
                      at_least(sums.smallest_normal * factor * std::sqrt(k), sizes.root + sizes.sum),
-                     rounding_floor(sums.epsilon), emulate(sums.sums, DType::fp64)});
+                     rounding_floor(sums.epsilon, std::min(k, sums.rounded_terms)),
+                     emulate(sums.sums, DType::fp64)});
   }
   if (const std::vector<Conversion> roundings = operand_roundings(path); !roundings.empty()) {
     Term term{"rounded operands", narrow, sizes.root,
               rounding_floor(format_of(path.operand).epsilon(), 2)};
     if (path.admits(Shortcut::truncated_operands)) term.scale += sizes.sum;  // a bias adds up
     for (const Conversion& rounding : roundings) {
-      const Matrix sum = multiply(rounded(rounding, sample.a), rounded(rounding, sample.b));
-      term.emulations.push_back({name_of(rounding), finish(sample, sum, DType::fp64)});
+      term.emulations.push_back(
+          {name_of(rounding), emulate({exact_sum()}, DType::fp64, rounding)[0].values});
     }
     terms.push_back(std::move(term));
   }
@@ -111,11 +132,13 @@ std::vector<Term> list_terms(const Path& path, const Sizes& sizes, const GemmTer
   }
   if (path.admits(Shortcut::split_k_partials)) {
     constexpr Index slices = 32;
+    const Matrix values = stack(
+        blocks, [&](const Block& block) { return split_k(block.terms, slices, path.result); });
     terms.push_back({"16-bit partial sums",
                      narrow,
                      at_least(least * std::sqrt(slices), sizes.root + sizes.sum + sizes.added),
                      rounding_floor(result.epsilon(), 2),
-                     {{"32 slices of k", split_k(sample, slices, path.result)}}});
+                     {{"32 slices of k", values}}});
   }
   return terms;
 }
@@ -128,7 +151,8 @@ Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
   const Tensor reference = Tensor::empty(DType::fp64, output.shape);
   const Matrix blank(gemm.batches() * gemm.m, gemm.n);
   Sizes sizes{blank, blank, blank};
-  Block sample;
+  const std::vector<Index> sampled = evenly_spaced(gemm.batches(), margins::sample_rows);
+  std::vector<Block> blocks(sampled.size());
 
   parallel_for(gemm.batches(), [&](Index batch) {
     const GemmTerms terms = gemm_terms(gemm, inputs, batch);
@@ -139,10 +163,12 @@ Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
     sizes.root(rows, all) = std::abs(terms.factor) * root;
     sizes.sum(rows, all) = (terms.factor * terms.sum).abs();
     sizes.added(rows, all) = terms.previous.abs().rowwise() + terms.bias.row(0).abs();
-    if (batch == 0) sample = sample_block(gemm, terms, root);
+    const auto place = std::ranges::find(sampled, batch);
+    if (place == sampled.end()) return;
+    blocks[place - sampled.begin()] = sample_block(gemm, terms, root, batch, std::ssize(sampled));
   });
-  return {
-      expect(output, reference, gemm.n, sample.elements, list_terms(c.path, sizes, sample.terms))};
+  const Sample sample = stack(blocks, [](const Block& block) { return block.elements; });
+  return {expect(output, reference, gemm.n, sample, list_terms(c.path, sizes, blocks))};
 }
 
 }  // namespace opdiff

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace opdiff {
 namespace {
@@ -81,6 +82,30 @@ std::optional<TensorCoreChain> tensor_core_chain(Gpu gpu, const Path& path) {
   return TensorCoreChain{*core, promoted ? promotion_interval : 0};
 }
 
+Summation three_tf32_sum() {
+  const auto function = [](const MatrixView& a, const MatrixView& b) {
+    constexpr Index step = 8;  // terms in one instruction
+    const TensorCoreChain chain{tensor_core(Gpu::a100, DType::tf32).value_or(TensorCore{})};
+    const auto split = [](const MatrixView& x) {
+      const Matrix big = rounded({DType::tf32, Rounding::toward_zero}, x);
+      return std::pair(big, rounded({DType::tf32, Rounding::ties_away}, x - big));
+    };
+    const auto [a_big, a_small] = split(a);
+    const auto [b_big, b_small] = split(b);
+    Matrix left(a.rows(), 3 * a.cols());
+    Matrix right(3 * b.rows(), b.cols());
+    for (Index t = 0; t < a.cols(); t += step) {
+      const Index n = std::min(step, a.cols() - t);
+      left.middleCols(3 * t, 3 * n) << a_small.middleCols(t, n), a_big.middleCols(t, n),
+          a_big.middleCols(t, n);
+      right.middleRows(3 * t, 3 * n) << b_big.middleRows(t, n), b_small.middleRows(t, n),
+          b_big.middleRows(t, n);
+    }
+    return chain.multiply_add(left, right, Matrix::Zero(a.rows(), b.cols()));
+  };
+  return {"three tf32 products", along_the_longer_side(function)};
+}
+
 // Ada shares the A100's arithmetic on these formats, and the B200 the H100's.
 std::vector<Summation> wide_sums(const Path& path) {
   std::vector<Summation> sums = {serial_sum(DType::fp32)};
@@ -93,7 +118,8 @@ std::vector<Summation> wide_sums(const Path& path) {
 NarrowSums narrow_sums(const Path& path) {
   NarrowSums narrow;
   if (path.is_fp8()) {
-    narrow.epsilon = 0x1p-13;
+    const TensorCore hopper = tensor_core(Gpu::h100, path.operand).value_or(TensorCore{});
+    narrow = {{}, std::ldexp(1.0, -hopper.result_bits), 0, static_cast<double>(hopper.block)};
   } else if (path.admits(Shortcut::narrow_accumulator)) {
     const Format& format = format_of(path.operand);
     narrow = {{serial_sum(path.operand)}, format.epsilon(), format.smallest_normal()};

@@ -33,14 +33,19 @@ struct TensorCoreChain {
 /// The GPU's tensor cores as a kernel on that path drives them. Empty if the GPU lacks the format.
 std::optional<TensorCoreChain> tensor_core_chain(Gpu gpu, const Path& path);
 
+/// fp32 operands split into two tf32 parts, with three products of the parts on a tensor core.
+Summation three_tf32_sum();
+
 /// The sums of a path that keep about fp32's precision.
 std::vector<Summation> wide_sums(const Path& path);
 
-/// The sums of a path that keep less, and the gap above 1 in their accumulator.
+/// The sums of a path that keep less.
 struct NarrowSums {
   std::vector<Summation> sums;
-  double epsilon = 0;
+  double epsilon = 0;  ///< of their accumulator
   double smallest_normal = 0;
+  /// A sum of up to this many terms may round each of them, though a sample of it shows few.
+  double rounded_terms = 1;
 };
 NarrowSums narrow_sums(const Path& path);
 

@@ -110,6 +110,23 @@ Outcome run(const Case& c, const Tensors& inputs, const Tensors& outputs) {
   return {};
 }
 
+/// oneDNN's cache does not tell the two ways' strides apart, and would hand on a broken primitive.
+class WithoutCache {
+ public:
+  WithoutCache() { dnnl_set_primitive_cache_capacity(0); }
+  WithoutCache(const WithoutCache&) = delete;
+  WithoutCache& operator=(const WithoutCache&) = delete;
+  ~WithoutCache() { dnnl_set_primitive_cache_capacity(capacity_); }
+
+ private:
+  int capacity_ = dnnl::get_primitive_cache_capacity();
+};
+
+Outcome run_directly(const Case& c, const Tensors& inputs, const Tensors& outputs) {
+  const WithoutCache scope;
+  return run<Way::direct>(c, inputs, outputs);
+}
+
 /// bf16 and fp16 depend on the processor and on oneDNN's version.
 std::vector<std::string> available_paths() {
   std::vector<std::string> paths;
@@ -145,5 +162,5 @@ Sweep claims(const Path& path) {
 void opdiff_add_kernels(std::string_view target, std::vector<opdiff::Kernel>& kernels) {
   using namespace opdiff::onednn;
   kernels.push_back({"gemm", available_paths(), claims,
-                     target == "onednn:direct" ? run<Way::direct> : run<Way::careful>});
+                     target == "onednn:direct" ? run_directly : run<Way::careful>});
 }

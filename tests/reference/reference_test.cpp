@@ -1,0 +1,126 @@
+#include "support/support.h"
+
+#include <opdiff/ops/attention.h>
+#include <opdiff/reference/attention.h>
+
+#include <atomic>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <numbers>
+
+namespace opdiff::test {
+namespace {
+
+using testing::DoubleNear;
+using testing::Pointwise;
+using Values = std::vector<double>;
+
+/// The reference on the given values, in the shapes and formats that the case asks for.
+Tensors reference_of(std::string_view text, const std::map<std::string, Values>& values) {
+  const Case c = read_case(text);
+  const Operator& op = find_operator(c.op);
+  Tensors inputs;
+  for (const TensorSpec& spec : op.definition.signature(c).inputs) {
+    inputs.assign(spec.name, make_tensor(spec.dtype, spec.shape, values.at(spec.name)));
+  }
+  return op.reference(c, inputs);
+}
+
+Values quarter_turn(const std::string& settings, const Values& x) {
+  return read_values(reference_of(
+      "rope path=fp32 tokens=1 heads=1 table=true max_position=1 " + settings,
+      {{"x", x}, {"positions", {1}}, {"cos", {1, 1, 0, 0}}, {"sin", {0, 0, 1, 1}}})["y"]);
+}
+
+TEST(RopeReference, TurnsByNinetyDegrees) {
+  EXPECT_THAT(quarter_turn("dim=4 pairing=interleaved", {1, 2, 3, 4}), ElementsAre(-2, 1, -4, 3));
+  EXPECT_THAT(quarter_turn("dim=4 pairing=half", {1, 2, 3, 4}), ElementsAre(-3, -4, 1, 2));
+}
+
+TEST(RopeReference, CopiesTheChannelsBeyondTheRotaryWidth) {
+  EXPECT_THAT(quarter_turn("dim=7 rotary_dim=4 pairing=half", {1, 2, 3, 4, 5, 6, 7}),
+              ElementsAre(-3, -4, 1, 2, 5, 6, 7));
+}
+
+TEST(RopeReference, ComputesAnglesFromPositionAndBase) {
+  const Tensors results = reference_of(
+      "rope path=fp32 tokens=2 heads=1 dim=4 pairing=interleaved base=100 kv_heads=1",
+      {{"x", {1, 0, 1, 0, 1, 0, 1, 0}}, {"k", {0, 1, 0, 1, 0, 1, 0, 1}}, {"positions", {30, 0}}});
+  const Values y = {std::cos(30), std::sin(30), std::cos(3), std::sin(3), 1, 0, 1, 0};
+  const Values k = {-std::sin(30), std::cos(30), -std::sin(3), std::cos(3), 0, 1, 0, 1};
+  EXPECT_THAT(read_values(results["y"]), Pointwise(DoubleNear(1e-15), y));
+  EXPECT_THAT(read_values(results["k_out"]), Pointwise(DoubleNear(1e-15), k));
+}
+
+TEST(RopeReference, RefusesAPositionBeyondTheTable) {
+  EXPECT_THAT(refusal([] {
+                reference_of("rope path=fp32 tokens=1 heads=1 dim=2 pairing=half max_position=9",
+                             {{"x", {1, 2}}, {"positions", {10}}});
+              }),
+              HasSubstr("max_position=9, not 10"));
+}
+
+TEST(GemmReference, AppliesEveryFactorOnce) {
+  for (const SimdLevel level : all_simd_levels()) {
+    const Limits limits(level);
+    const Tensors results =
+        reference_of("gemm path=fp8 m=1 n=2 k=2 batch=2 alpha=3 beta=-1 bias=true scaling=tensor",
+                     {{"a", {1, 2, 3, 4}},
+                      {"b", {1, 2, 3, 4, 0, 1, 1, 0}},
+                      {"c", {1, 2, 3, 4}},
+                      {"bias", {100, 200}},
+                      {"a_scale", {4}},
+                      {"b_scale", {0.5}}});
+    EXPECT_THAT(read_values(results["c"]),
+                ElementsAre(42 - 1 + 100, 60 - 2 + 200, 24 - 3 + 100, 18 - 4 + 200));
+  }
+}
+
+/// With q = 0, the mean of the visible values 1, 2, 4...
+Values visible_means(Index q_len, Index kv_len, const std::string& settings) {
+  Values v(kv_len);
+  for (Index key = 0; key < kv_len; ++key) v[key] = static_cast<double>(1 << key);
+  return read_values(
+      reference_of("attention path=fp32 batch=1 heads=1 dim=1 q_len=" + std::to_string(q_len) +
+                       " kv_len=" + std::to_string(kv_len) + " " + settings,
+                   {{"q", Values(q_len)}, {"k", v}, {"v", v}})["out"]);
+}
+
+TEST(AttentionReference, AlignsTheMaskAsDeclared) {
+  const auto near = [](const Values& values) { return Pointwise(DoubleNear(1e-15), values); };
+  EXPECT_THAT(visible_means(2, 4, ""), near({3.75, 3.75}));
+  EXPECT_THAT(visible_means(2, 4, "causal=top_left"), near({1, 1.5}));
+  EXPECT_THAT(visible_means(2, 4, "causal=bottom_right"), near({7.0 / 3, 3.75}));
+  EXPECT_THAT(visible_means(2, 4, "causal=bottom_right window=2"), near({3, 6}));
+  EXPECT_THAT(visible_means(4, 2, "causal=bottom_right"), near({0, 0, 1, 1.5}));
+  EXPECT_THAT(visible_means(4, 2, "causal=top_left window=2"), near({1, 1.5, 2, 0}));
+}
+
+TEST(AttentionReference, GroupsHeadsScalesScoresAndGivesTheLse) {
+  const Tensors results = reference_of(
+      "attention path=fp32 batch=1 heads=4 kv_groups=2 q_len=1 kv_len=2 dim=1 scale=0.5 lse=true",
+      {{"q", {0, 2, 0, 2}}, {"k", {0, 1, 1, 0}}, {"v", {0, 1, 0, 10}}});
+  const double e = std::numbers::e;
+  EXPECT_THAT(read_values(results["out"]),
+              Pointwise(DoubleNear(1e-14), {0.5, e / (1 + e), 5.0, 10 / (1 + e)}));
+  EXPECT_THAT(
+      read_values(results["lse"]),
+      Pointwise(DoubleNear(1e-14), {std::log(2), std::log(1 + e), std::log(2), std::log(1 + e)}));
+}
+
+TEST(AttentionReference, HoldsScoresForAFewQueriesAndSkipsMaskedKeys) {
+  const Case c = read_case(
+      "attention path=bf16 batch=1 heads=1 q_len=3000 kv_len=3000 dim=4 "
+      "causal=top_left window=100");
+  std::atomic<Index> rows = 0;
+  attend(read<Attention>(c), find_operator(c.op).fixtures.inputs_of(c),
+         [&](const AttentionTile& tile) {
+           EXPECT_LE(tile.probabilities.size(), 64 * 163);
+           rows += tile.probabilities.rows();
+         });
+  EXPECT_EQ(rows, 3000);
+}
+
+}  // namespace
+}  // namespace opdiff::test

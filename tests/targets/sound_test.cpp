@@ -1,0 +1,75 @@
+#include "support/support.h"
+
+#include <opdiff/targets/registry.h>
+
+#include <cstdlib>
+
+namespace opdiff::test {
+namespace {
+
+/// Skips a test whose target is absent, unless OPDIFF_TEST_ALL_TARGETS is set, as it is in CI.
+class WithTarget : public testing::Test {
+ protected:
+  static void require(std::string_view name) {
+    try {
+      load_target(name);
+    } catch (const UsageError& absence) {
+      if (std::getenv("OPDIFF_TEST_ALL_TARGETS") != nullptr) FAIL() << absence.what();
+      GTEST_SKIP() << absence.what();
+    }
+  }
+};
+
+class Sound : public WithTarget, public testing::WithParamInterface<std::string> {
+  void SetUp() override { require(GetParam()); }
+};
+
+TEST_P(Sound, PassesTheQuickTier) {
+  const Report report = run(make_plan({.targets = {GetParam()}}));
+  ASSERT_FALSE(report.sections.empty());
+  for (const Section& section : report.sections) {
+    EXPECT_EQ(section.verdict, Verdict::passed) << shown(section);
+    EXPECT_GT(section.count(Status::passed) * 100, std::ssize(section.results) * 99)
+        << shown(section);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Sound,
+                         testing::Values("cpu", "emulated:a100", "emulated:ada", "emulated:h100",
+                                         "emulated:b200", "onednn", "ggml"),
+                         [](const auto& test) { return test_name(test.param); });
+
+// The reproducers of docs/targets.md.
+
+class Ggml : public WithTarget {
+  void SetUp() override { require("ggml"); }
+};
+
+TEST_F(Ggml, SumsInFp16WithFewQueriesAndInFp32WithMany) {
+  const Kernel kernel = kernel_of("ggml", "attention");
+  const std::string rest = " batch=1 heads=2 kv_len=500 dim=64 out_dtype=fp32 layout=blhd";
+  EXPECT_EQ(judge(kernel, "attention path=fp16 q_len=1" + rest).status, Status::failed);
+  EXPECT_EQ(judge(kernel, "attention path=fp16 q_len=63" + rest).status, Status::failed);
+  EXPECT_EQ(judge(kernel, "attention path=fp16-accum q_len=1" + rest).status, Status::passed);
+  EXPECT_EQ(judge(kernel, "attention path=fp16-strict q_len=64" + rest).status, Status::passed);
+}
+
+class OneDnn : public WithTarget {
+  void SetUp() override { require("onednn"); }
+};
+
+TEST_F(OneDnn, ABinaryPostOpIsMisplacedByAPaddedBatchStride) {
+  const std::string text = "gemm path=fp32 m=4 n=20 k=8 batch=2 bias=true";
+  EXPECT_EQ(judge(kernel_of("onednn:direct", "gemm"), text + " pad=1").status, Status::failed);
+  EXPECT_EQ(judge(kernel_of("onednn:direct", "gemm"), text).status, Status::passed);
+  EXPECT_EQ(judge(kernel_of("onednn", "gemm"), text + " pad=1").status, Status::passed);
+}
+
+TEST_F(OneDnn, AColumnMajorResultOfOneRowIsRefusedWhenItRuns) {
+  const std::string text = "gemm path=fp32 m=1 n=3 k=2 trans_c=true";
+  EXPECT_THAT(kinds_of(judge(kernel_of("onednn:direct", "gemm"), text)), ElementsAre("crash"));
+  EXPECT_EQ(judge(kernel_of("onednn", "gemm"), text).status, Status::passed);
+}
+
+}  // namespace
+}  // namespace opdiff::test
