@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
@@ -67,6 +68,11 @@ Storage::Storage(std::size_t size)
   void* start = block_.get();
   std::size_t space = size + alignment;
   data_ = static_cast<std::byte*>(std::align(alignment, size, start, space));
+  // With small pages, the first touch of a large tensor costs more than its arithmetic.
+  constexpr std::size_t huge_page = 1 << 21;
+  if (std::align(huge_page, huge_page, start, space) != nullptr) {
+    madvise(start, space - (space % huge_page), MADV_HUGEPAGE);
+  }
 }
 
 Tensor Tensor::empty(DType dtype, const Shape& shape) {

@@ -28,7 +28,7 @@ const TensorSpec& Signature::output(std::string_view name) const {
 }
 
 // In doubles, which cannot overflow. Besides the kernel's own buffers for each repeat, an input is
-// held twice in fp64, and an output about ten times: its reference, scales and allowance.
+// held twice in fp64, and an output about eight times: its reference, scales and allowance.
 double Signature::memory_needed() const {
   const auto bytes = [](const TensorSpec& spec, double fp64_copies) {
     double elements = 1;
@@ -43,7 +43,7 @@ double Signature::memory_needed() const {
   };
   double total = 0;
   for (const TensorSpec& spec : inputs) total += bytes(spec, 2);
-  for (const TensorSpec& spec : outputs) total += bytes(spec, 10);
+  for (const TensorSpec& spec : outputs) total += bytes(spec, 8);
   return total;
 }
 

@@ -13,8 +13,8 @@ constexpr Index tile_queries = 64;
 
 /// Turns a row of scores into probabilities, and returns the log of the sum of exp(score - top).
 double softmax(Eigen::Map<Column> scores, double top) {
-  constexpr double negligible = -300;  // spares the subnormal results, which are slow
-  scores = (scores - top).max(negligible).exp() * (scores - top > negligible).cast<double>();
+  constexpr double negligible = -300;  // weighs nothing, and spares slow subnormal results
+  scores = (scores - top).max(negligible).exp();
   const double sum = scores.sum();
   scores /= sum;
   return std::log(sum);

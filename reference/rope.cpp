@@ -10,6 +10,24 @@
 
 namespace opdiff {
 
+namespace {
+
+/// The heads of one token, in place.
+void rotate(const Rope& rope, const MatrixView& cos, const MatrixView& sin,
+            Eigen::Map<Matrix> heads) {
+  for (Index head = 0; head < heads.rows(); ++head) {
+    for (Index i = 0; i < rope.pairs(); ++i) {
+      const auto [first, second] = rope.channels(i);
+      const double u = heads(head, first);
+      const double v = heads(head, second);
+      heads(head, first) = u * cos(0, i) - v * sin(0, i);
+      heads(head, second) = u * sin(0, i) + v * cos(0, i);
+    }
+  }
+}
+
+}  // namespace
+
 double rope_frequency(const Rope& rope, Index pair) {
   return std::pow(rope.base, -static_cast<double>(pair) / static_cast<double>(rope.pairs()));
 }
@@ -42,18 +60,13 @@ Tensors rope_reference(const Case& c, const Tensors& inputs) {
   Tensors results;
   for (const Rope::Operand& operand : rope.operands()) {
     const Tensor result = Tensor::empty(DType::fp64, inputs[operand.input].shape);
-    read_values(inputs[operand.input], result.as<double>());
-    auto y = as_matrix(result);
-    for (Index row = 0; row < y.rows(); ++row) {
-      const Index token = row / operand.heads;
-      for (Index i = 0; i < rope.pairs(); ++i) {
-        const auto [first, second] = rope.channels(i);
-        const double u = y(row, first);
-        const double v = y(row, second);
-        y(row, first) = u * cos(token, i) - v * sin(token, i);
-        y(row, second) = u * sin(token, i) + v * cos(token, i);
-      }
-    }
+    parallel_ranges(rope.tokens, ceil_div(1 << 14, operand.heads * rope.dim),
+                    [&](Index first, Index count) {
+                      const Tensor piece = result.slice(0, first, count);
+                      read_values(inputs[operand.input].slice(0, first, count), piece.as<double>());
+                      for (Index i = 0; i < count; ++i)
+                        rotate(rope, cos.row(first + i), sin.row(first + i), as_matrix(piece[i]));
+                    });
     results.assign(operand.output, result);
   }
   return results;

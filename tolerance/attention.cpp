@@ -25,6 +25,23 @@ struct Sizes {
   Column score_root;  ///< sqrt(sum (scale q k)^2) for a key drawn by its probability
   Column top;         ///< 1 + |top score|
   Column keys;        ///< how many are visible
+  Tensors reference;
+
+  [[nodiscard]] Matrix out(const Rows& rows) const {
+    return rows.of(as_matrix(reference["out"])).abs();
+  }
+  [[nodiscard]] Column lse(const Rows& rows) const {
+    const Eigen::Map<const Column> all(reference["lse"].as<const double>(), keys.size());
+    return (rows.of(keys) > 0).select(rows.of(all).abs(), 0);
+  }
+  /// Of a score's own errors.
+  [[nodiscard]] Column score(const Rows& rows) const { return rows.of(top) + rows.of(score_root); }
+  /// Of errors in the sum over keys.
+  [[nodiscard]] Matrix sums(const Rows& rows) const { return rows.of(plain.out) + out(rows); }
+  /// An error e in the score of key j moves the output by e p_j (v_j - out).
+  [[nodiscard]] Matrix per_score(const Rows& rows) const {
+    return rows.of(plain.out) + out(rows).colwise() * rows.of(plain.lse);
+  }
 };
 
 bool rounds_probabilities(const Path& path) { return path.admits(Shortcut::intermediates); }
@@ -84,99 +101,122 @@ struct Source {
   std::string name;
   Term::Width width;
   double floor;
-  Matrix out_scale;
-  Column lse_scale;
+  Scale out_scale;
+  Scale lse_scale;
   std::vector<AttentionArithmetic> emulations;
 };
 
-std::vector<AttentionArithmetic> probability_emulations(const Path& path) {
-  std::vector<AttentionArithmetic> emulations;
-  std::vector<Conversion> roundings = operand_roundings(path);
-  if (roundings.empty()) roundings = {{path.operand}};
-  for (const Conversion& rounding : roundings) {
-    const std::string name = "probabilities in " + name_of(rounding);
-    emulations.push_back({.name = name, .probabilities = rounding});
-    if (rounding.rounding == Rounding::ties_away) continue;
-    emulations.push_back({.name = name + ", summed after rounding, split-KV",
-                          .probabilities = rounding,
-                          .moment = Moment::summed_rounded,
-                          .splits = 2,
-                          .partial_outputs = path.result});
-    if (may_normalise_first(path)) {
-      emulations.push_back(
-          {.name = "normalised " + name, .probabilities = rounding, .moment = Moment::normalised});
-    }
-  }
-  return emulations;
-}
-
-std::vector<Source> list_sources(const Path& path, const Sizes& sizes, const Matrix& out,
-                                 const Column& lse) {
-  using enum Term::Width;
-  const Column score = sizes.top + sizes.score_root;
-  const Matrix sums = sizes.plain.out + out;
-  // An error e in the score of key j moves the output by e p_j (v_j - out).
-  const Matrix per_score = sizes.plain.out + out.colwise() * sizes.plain.lse;
-  const Column none = Column::Zero(lse.size());
-  std::vector<Source> sources;
-
-  const Column wide = score + sizes.keys.sqrt() * margins::per_root_term;
-  sources.push_back(
-      {"fp32 arithmetic", fp32, margins::wide_floor, sums.colwise() * wide, wide + lse});
+Source fp32_arithmetic(const Path& path, const Sizes& sizes) {
+  const auto steps = [&](const Rows& rows) -> Column {
+    return sizes.score(rows) + rows.of(sizes.keys).sqrt() * margins::per_root_term;
+  };
+  Source source{
+      "fp32 arithmetic", Term::Width::fp32, margins::wide_floor,
+      [=, &sizes](const Rows& rows) -> Matrix { return sizes.sums(rows).colwise() * steps(rows); },
+      [=, &sizes](const Rows& rows) -> Matrix { return steps(rows) + sizes.lse(rows); }};
   std::vector<Summation> summations = wide_sums(path);
   // PyTorch's memory-efficient kernel computes fp32 attention this way, from the A100 on.
   if (path.operand == DType::fp32) summations.push_back(three_tf32_sum());
   for (const Summation& sum : summations) {
-    sources.back().emulations.push_back(
+    source.emulations.push_back(
         {.name = sum.name, .scores_sum = sum, .values_sum = sum, .steps = DType::fp32});
   }
+  return source;
+}
 
+// Equal probabilities round alike, which moves a result as a whole: the second square in each
+// scale.
+Source rounded_probabilities(const Path& path, const Sizes& sizes) {
   const Format& operand = format_of(path.operand);
   const Format& result = format_of(path.result);
-  if (rounds_probabilities(path)) {
-    // Equal probabilities round alike, which moves each result as a whole: the second square.
-    const Roots& roots = sizes.narrow.out.size() > 0 ? sizes.narrow : sizes.plain;
-    const double least = result.smallest_normal() * result.epsilon() / operand.epsilon();
-    sources.push_back({"rounded probabilities", narrow, rounding_floor(operand.epsilon()),
-                       at_least(2 * least, (roots.out.square() + out.square()).sqrt()),
-                       (roots.lse.square() + sizes.keys.min(1)).sqrt(),
-                       probability_emulations(path)});
+  const Roots& roots = sizes.narrow.out.size() > 0 ? sizes.narrow : sizes.plain;
+  const double least = 2 * result.smallest_normal() * result.epsilon() / operand.epsilon();
+  Source source{"rounded probabilities", Term::Width::narrow, rounding_floor(operand.epsilon()),
+                [&, least](const Rows& rows) {
+                  return at_least(least,
+                                  (rows.of(roots.out).square() + sizes.out(rows).square()).sqrt());
+                },
+                [&](const Rows& rows) -> Matrix {
+                  return (rows.of(roots.lse).square() + rows.of(sizes.keys).min(1)).sqrt();
+                }};
+
+  std::vector<Conversion> roundings = operand_roundings(path);
+  if (roundings.empty()) roundings = {{path.operand}};
+  for (const Conversion& rounding : roundings) {
+    const std::string name = "probabilities in " + name_of(rounding);
+    source.emulations.push_back({.name = name, .probabilities = rounding});
+    if (rounding.rounding == Rounding::ties_away) continue;
+    source.emulations.push_back({.name = name + ", summed after rounding, split-KV",
+                                 .probabilities = rounding,
+                                 .moment = Moment::summed_rounded,
+                                 .splits = 2,
+                                 .partial_outputs = path.result});
+    if (may_normalise_first(path)) {
+      source.emulations.push_back(
+          {.name = "normalised " + name, .probabilities = rounding, .moment = Moment::normalised});
+    }
   }
+  return source;
+}
+
+/// Narrow errors in the scores, in proportion to `size`.
+Source score_errors(std::string name, double floor, const Sizes& sizes,
+                    const std::function<Column(const Rows&)>& size) {
+  return {std::move(name), Term::Width::narrow, floor,
+          [=, &sizes](const Rows& rows) -> Matrix {
+            return sizes.per_score(rows).colwise() * size(rows);
+          },
+          size};
+}
+
+Source narrow_value_sums(const Path& path, const Sizes& sizes, const NarrowSums& accumulators) {
+  // A running sum is rounded once for every key, until it is moved to fp32.
+  const double longest =
+      path.admits(Shortcut::narrow_accumulator) ? largest_size : promotion_interval;
+  Source source{"narrow sums of values", Term::Width::narrow,
+                rounding_floor(accumulators.epsilon) / 2,
+                [=, &sizes, least = 2 * accumulators.smallest_normal](const Rows& rows) -> Matrix {
+                  return at_least(least, sizes.sums(rows)).colwise() *
+                         rows.of(sizes.keys).min(longest).sqrt();
+                },
+                [](const Rows& rows) -> Matrix { return Column::Zero(rows.count); }};
+  for (const Summation& sum : accumulators.sums)
+    source.emulations.push_back({.name = sum.name, .values_sum = sum});
+  return source;
+}
+
+std::vector<Source> list_sources(const Attention& attention, const Path& path, const Sizes& sizes) {
+  const auto whole_score = [&](const Rows& rows) { return sizes.score(rows); };
+  std::vector<Source> sources = {fp32_arithmetic(path, sizes)};
+  if (rounds_probabilities(path)) sources.push_back(rounded_probabilities(path, sizes));
+
   if (const std::vector<Conversion> roundings = operand_roundings(path); !roundings.empty()) {
-    const Column& size = path.admits(Shortcut::truncated_operands) ? score : sizes.score_root;
-    sources.push_back({"rounded q and k", narrow, rounding_floor(operand.epsilon(), 2),
-                       per_score.colwise() * size, size});
+    const auto size = [&, biased = path.admits(Shortcut::truncated_operands)](const Rows& rows) {
+      return biased ? sizes.score(rows) : Column(rows.of(sizes.score_root));
+    };
+    sources.push_back(score_errors(
+        "rounded q and k", rounding_floor(format_of(path.operand).epsilon(), 2), sizes, size));
     for (const Conversion& rounding : roundings) {
       sources.back().emulations.push_back({.name = name_of(rounding), .q_and_k = rounding});
     }
   }
   if (path.admits(Shortcut::eager_steps)) {
-    sources.push_back(
-        {"16-bit scores",
-         narrow,
-         rounding_floor(result.epsilon(), 2),
-         per_score.colwise() * score,
-         score + lse,
-         {{.name = "scores rounded twice", .steps = path.result},
-          {.name = "q scaled first", .scaled_q = path.result, .steps = path.result}}});
+    sources.push_back(score_errors(
+        "16-bit scores", rounding_floor(format_of(path.result).epsilon(), 2), sizes, whole_score));
+    sources.back().lse_scale = [&](const Rows& rows) -> Matrix {
+      return sizes.score(rows) + sizes.lse(rows);
+    };
+    sources.back().emulations = {
+        {.name = "scores rounded twice", .steps = path.result},
+        {.name = "q scaled first", .scaled_q = path.result, .steps = path.result}};
   }
   if (const NarrowSums accumulators = narrow_sums(path); !accumulators.sums.empty()) {
-    // Unless it is moved to fp32, a running sum is rounded once for every key.
-    const bool long_chain = path.admits(Shortcut::narrow_accumulator);
-    const Column roundings = long_chain ? sizes.keys : sizes.keys.min(128);
-    const double floor = rounding_floor(accumulators.epsilon);
-    const double terms = std::min(accumulators.rounded_terms, static_cast<double>(out.cols()));
-    Source of_scores{"narrow sums of scores", narrow, floor * std::sqrt(terms),
-                     per_score.colwise() * score, score};
-    Source of_values{"narrow sums of values", narrow, floor / 2,
-                     at_least(2 * accumulators.smallest_normal, sums).colwise() * roundings.sqrt(),
-                     none};
-    for (const Summation& sum : accumulators.sums) {
-      of_scores.emulations.push_back({.name = sum.name, .scores_sum = sum});
-      of_values.emulations.push_back({.name = sum.name, .values_sum = sum});
-    }
-    sources.push_back(std::move(of_scores));
-    sources.push_back(std::move(of_values));
+    const double terms = std::min(accumulators.rounded_terms, static_cast<double>(attention.dim));
+    sources.push_back(score_errors(
+        "narrow sums of scores", rounding_floor(accumulators.epsilon, terms), sizes, whole_score));
+    for (const Summation& sum : accumulators.sums)
+      sources.back().emulations.push_back({.name = sum.name, .scores_sum = sum});
+    sources.push_back(narrow_value_sums(path, sizes, accumulators));
   }
   return sources;
 }
@@ -194,13 +234,13 @@ Expectations attention_expectations(const Case& c, const Tensors& inputs) {
     measure_tile(attention, c.path, tile, sizes);
   });
 
+  sizes.reference = reference;
+
   const AttentionSample sample(attention, inputs);
-  const Eigen::Map<const Column> lse(reference["lse"].as<const double>(), rows);
   std::vector<Term> out_terms;
   std::vector<Term> lse_terms;
-  for (Source& source : list_sources(c.path, sizes, as_matrix(reference["out"]).abs(),
-                                     (sizes.keys > 0).select(lse.abs(), 0))) {
-    out_terms.push_back({source.name, source.width, std::move(source.out_scale), source.floor});
+  for (const Source& source : list_sources(attention, c.path, sizes)) {
+    out_terms.push_back({source.name, source.width, source.out_scale, source.floor});
     lse_terms.push_back({source.name, source.width, source.lse_scale, source.floor});
     for (const AttentionArithmetic& arithmetic : source.emulations) {
       AttentionSample::Results results = sample.emulate(arithmetic);

@@ -69,7 +69,7 @@ double non_finite_ratio(const Expectation& expectation, double out, double refer
 void judge_elements(const Expectation& expectation, Index first, Index count, double* output,
                     double* ratios) {
   const double* reference = expectation.reference.as<const double>() + first;
-  const double* allowance = &expectation.allowance[first];
+  const double* allowance = expectation.allowance.as<const double>() + first;
   HWY_DYNAMIC_DISPATCH(finite_ratios)
   (format_of(expectation.dtype), count, output, reference, allowance, ratios);
   for (Index i = 0; i < count; ++i) {
@@ -128,6 +128,7 @@ void add_gain_statistics(const std::vector<RowGain>& rows, const std::vector<dou
 Measurement measure(const Expectation& expectation, const Tensor& output) {
   const Tensor elements = contiguous(output);
   const auto* reference = expectation.reference.as<const double>();
+  const auto* allowance = expectation.allowance.as<const double>();
   const Index rows = std::ssize(expectation.rows);
   const Index row_length = elements.size() / rows;
   const Index rows_at_once = ceil_div(8192, row_length);
@@ -147,7 +148,7 @@ Measurement measure(const Expectation& expectation, const Tensor& output) {
       for (Index i = row * row_length; i < (row + 1) * row_length; ++i) {
         totals.peak = std::max(totals.peak, ratios[i]);
         totals.squares += ratios[i] * ratios[i];
-        totals.live += static_cast<Index>(expectation.allowance[first + i] > 0);
+        totals.live += static_cast<Index>(allowance[first + i] > 0);
         gain += (values[i] - reference[first + i]) * reference[first + i];
       }
       gains[first_row + row] = gain / expectation.rows[first_row + row].norm;

@@ -22,9 +22,9 @@ struct RowGain {
 struct Expectation {
   std::string name;
   DType dtype;
-  Tensor reference;               ///< fp64, contiguous
-  std::vector<double> allowance;  ///< per element, beyond the final rounding
-  std::vector<RowGain> rows;      ///< they divide the elements evenly
+  Tensor reference;           ///< fp64, contiguous
+  Tensor allowance;           ///< the same; per element, beyond the final rounding
+  std::vector<RowGain> rows;  ///< they divide the elements evenly
   std::vector<Spread> spreads;
   bool either_infinity = false;  ///< whether the sign of an infinite result is free
 };

@@ -7,17 +7,28 @@
 #include <opdiff/tolerance/terms.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace opdiff {
 namespace {
 
-/// The parts of each element's scale, over the whole batch.
-struct Sizes {
-  Matrix root;   ///< |factor| sqrt(sum (ab)^2): what independent errors in the products add up to
-  Matrix sum;    ///< |factor sum ab|: what errors in the running sum add up to
-  Matrix added;  ///< |beta c| + |bias|
+/// The parts of each element's scale.
+enum Part : std::uint8_t {
+  of_products,  ///< |factor| sqrt(sum (ab)^2): what independent errors in the products add up to
+  of_sum,       ///< |factor sum ab|: what errors in the running sum add up to
+  of_addends,   ///< |beta c| + |bias|
 };
+using Sizes = std::array<Tensor, 3>;
+
+/// The sum of some parts, and no less than `least`.
+Scale scale_of(const Sizes& sizes, const std::vector<Part>& parts, double least = 0) {
+  return [=, &sizes](const Rows& rows) {
+    Matrix scale = Matrix::Zero(rows.count, sizes[0].shape.back());
+    for (const Part part : parts) scale += rows.of(as_matrix(sizes[part]));
+    return at_least(least, scale);
+  };
+}
 
 /// Some rows and columns of one matrix of the batch.
 struct Block {
@@ -71,8 +82,8 @@ Matrix split_k(const GemmTerms& terms, Index slices, DType dtype) {
 }
 
 /// The blocks one below the other, each as `part` makes it.
-template <class Part>
-auto stack(const std::vector<Block>& blocks, const Part& part) {
+template <class Make>
+auto stack(const std::vector<Block>& blocks, const Make& part) {
   const Sample& shape = blocks[0].elements;
   std::remove_cvref_t<decltype(part(blocks[0]))> all(shape.rows() * std::ssize(blocks),
                                                      shape.cols());
@@ -103,20 +114,23 @@ std::vector<Term> list_terms(const Path& path, const Sizes& sizes,
   };
 
   std::vector<Term> terms;
-  terms.push_back({"fp32 sums", fp32, sizes.root + sizes.sum + sizes.added,
+  terms.push_back({"fp32 sums", fp32, scale_of(sizes, {of_products, of_sum, of_addends}),
                    margins::wide_floor * std::max(1.0, std::sqrt(k) * margins::per_root_term),
                    emulate(wide_sums(path), DType::fp32)});
 
   if (const NarrowSums sums = narrow_sums(path); !sums.sums.empty()) {
-    terms.push_back({"narrow sums", narrow,
-                     at_least(sums.smallest_normal * factor * std::sqrt(k), sizes.root + sizes.sum),
-                     rounding_floor(sums.epsilon, std::min(k, sums.rounded_terms)),
-                     emulate(sums.sums, DType::fp64)});
+    terms.push_back(
+        {"narrow sums", narrow,
+         scale_of(sizes, {of_products, of_sum}, sums.smallest_normal * factor * std::sqrt(k)),
+         rounding_floor(sums.epsilon, std::min(k, sums.rounded_terms)),
+         emulate(sums.sums, DType::fp64)});
   }
   if (const std::vector<Conversion> roundings = operand_roundings(path); !roundings.empty()) {
-    Term term{"rounded operands", narrow, sizes.root,
+    Term term{"rounded operands", narrow, scale_of(sizes, {of_products}),
               rounding_floor(format_of(path.operand).epsilon(), 2)};
-    if (path.admits(Shortcut::truncated_operands)) term.scale += sizes.sum;  // a bias adds up
+    // Truncation is a bias, which adds up.
+    if (path.admits(Shortcut::truncated_operands))
+      term.scale = scale_of(sizes, {of_products, of_sum});
     for (const Conversion& rounding : roundings) {
       term.emulations.push_back(
           {name_of(rounding), emulate({exact_sum()}, DType::fp64, rounding)[0].values});
@@ -127,7 +141,7 @@ std::vector<Term> list_terms(const Path& path, const Sizes& sizes,
   const Format& result = format_of(path.result);
   const double least = result.smallest_normal() * std::max(1.0, factor);
   if (path.admits(Shortcut::eager_steps)) {
-    terms.push_back({"16-bit steps", narrow, at_least(least, sizes.sum + sizes.added),
+    terms.push_back({"16-bit steps", narrow, scale_of(sizes, {of_sum, of_addends}, least),
                      rounding_floor(result.epsilon(), 3), emulate({exact_sum()}, path.result)});
   }
   if (path.admits(Shortcut::split_k_partials)) {
@@ -136,7 +150,7 @@ std::vector<Term> list_terms(const Path& path, const Sizes& sizes,
         blocks, [&](const Block& block) { return split_k(block.terms, slices, path.result); });
     terms.push_back({"16-bit partial sums",
                      narrow,
-                     at_least(least * std::sqrt(slices), sizes.root + sizes.sum + sizes.added),
+                     scale_of(sizes, {of_products, of_sum, of_addends}, least * std::sqrt(slices)),
                      rounding_floor(result.epsilon(), 2),
                      {{"32 slices of k", values}}});
   }
@@ -149,20 +163,19 @@ Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
   const auto gemm = read<Gemm>(c);
   const TensorSpec output = gemm.signature(c.path).output("c");
   const Tensor reference = Tensor::empty(DType::fp64, output.shape);
-  const Matrix blank(gemm.batches() * gemm.m, gemm.n);
-  Sizes sizes{blank, blank, blank};
+  Sizes sizes;
+  for (Tensor& part : sizes) part = Tensor::empty(DType::fp64, output.shape);
   const std::vector<Index> sampled = evenly_spaced(gemm.batches(), margins::sample_rows);
   std::vector<Block> blocks(sampled.size());
 
   parallel_for(gemm.batches(), [&](Index batch) {
     const GemmTerms terms = gemm_terms(gemm, inputs, batch);
     const Matrix root = multiply(terms.a.square(), terms.b.square()).sqrt();
-    const auto rows = Eigen::seqN(batch * gemm.m, gemm.m);
-    const auto all = Eigen::indexing::all;
-    as_matrix(reference)(rows, all) = terms.result();
-    sizes.root(rows, all) = std::abs(terms.factor) * root;
-    sizes.sum(rows, all) = (terms.factor * terms.sum).abs();
-    sizes.added(rows, all) = terms.previous.abs().rowwise() + terms.bias.row(0).abs();
+    const auto own = [&](const Tensor& all) { return as_matrix(all.with_rank(3)[batch]); };
+    own(reference) = terms.result();
+    own(sizes[of_products]) = std::abs(terms.factor) * root;
+    own(sizes[of_sum]) = (terms.factor * terms.sum).abs();
+    own(sizes[of_addends]) = terms.previous.abs().rowwise() + terms.bias.row(0).abs();
     const auto place = std::ranges::find(sampled, batch);
     if (place == sampled.end()) return;
     blocks[place - sampled.begin()] = sample_block(gemm, terms, root, batch, std::ssize(sampled));

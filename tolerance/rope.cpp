@@ -21,7 +21,7 @@ struct SampledPairs {
 };
 
 SampledPairs sample_pairs(const Rope& rope, const Rope::Operand& operand, const Tensors& inputs,
-                          const Matrix& x, const Column& frequencies) {
+                          const Column& frequencies) {
   const std::vector<Index> tokens = evenly_spaced(rope.tokens, margins::sample_rows);
   const std::vector<double> positions = read_values(inputs["positions"]);
   const Index rows = std::ssize(tokens);
@@ -30,12 +30,13 @@ SampledPairs sample_pairs(const Rope& rope, const Rope::Operand& operand, const 
   SampledPairs sample{Sample(rows, 2 * pairs), blank, blank, Column(rows), blank, blank};
   for (Index r = 0; r < rows; ++r) {
     const Index row = (tokens[r] * operand.heads) + (r % operand.heads);
+    const Matrix x = to_matrix(inputs[operand.input][tokens[r]][r % operand.heads]);
     for (Index i = 0; i < pairs; ++i) {
       const auto [first, second] = rope.channels(i);
       sample.elements(r, i) = row * rope.dim + first;
       sample.elements(r, pairs + i) = row * rope.dim + second;
-      sample.u(r, i) = x(row, first);
-      sample.v(r, i) = x(row, second);
+      sample.u(r, i) = x(first);
+      sample.v(r, i) = x(second);
     }
     const double position = sample.positions[r] = positions[tokens[r]];
     if (rope.table) {
@@ -86,44 +87,58 @@ std::vector<Emulation> emulate_angles(const Rope& rope, const SampledPairs& samp
           {"angles by repeated multiplication", turn(by_steps)}};
 }
 
+/// The length of each pair, in both of its channels, with a token to a row. Channels that are only
+/// copied get 0, and so must be exact.
+Matrix pair_lengths(const Rope& rope, const Tensor& x, const Rows& tokens) {
+  const Matrix squares = to_matrix(x.slice(0, tokens.first, tokens.count)).square();
+  Matrix sums = Matrix::Zero(tokens.count, squares.size() / tokens.count);
+  for (Index start = 0; start < squares.size(); start += rope.dim) {
+    for (Index i = 0; i < rope.pairs(); ++i) {
+      const auto [first, second] = rope.channels(i);
+      sums(start + first) = sums(start + second) = squares(start + first) + squares(start + second);
+    }
+  }
+  return sums.sqrt();
+}
+
 Expectation expect_operand(const Case& c, const Rope& rope, const Rope::Operand& operand,
                            const Tensors& inputs, const Tensor& reference) {
-  const Matrix x = to_matrix(inputs[operand.input]);
   const std::vector<double> positions = read_values(inputs["positions"]);
   Column frequencies(rope.pairs());
   for (Index i = 0; i < rope.pairs(); ++i) frequencies[i] = rope_frequency(rope, i);
   // A frequency errs more with each multiplication that led to it, or with the size of its
   // exponent.
-  const Column steps = Column::LinSpaced(rope.pairs(), 0, static_cast<double>(rope.pairs() - 1));
-  const Column drift = frequencies * (1 + steps / 4 - frequencies.log() / 2) * (rope.table ? 0 : 1);
-
-  // Channels that are only copied keep a scale of 0, and so must be exact.
-  Matrix length = Matrix::Zero(x.rows(), x.cols());
-  Matrix wide = length;
-  for (Index row = 0; row < x.rows(); ++row) {
-    const double position = positions[row / operand.heads];
-    for (Index i = 0; i < rope.pairs(); ++i) {
-      const auto [first, second] = rope.channels(i);
-      const double size =
-          std::sqrt((x(row, first) * x(row, first)) + (x(row, second) * x(row, second)));
-      length(row, first) = length(row, second) = size;
-      wide(row, first) = wide(row, second) = size * (1 + position * drift[i]);
-    }
+  Matrix drift = Matrix::Zero(operand.heads, rope.dim);
+  for (Index i = 0; i < rope.pairs() && !rope.table; ++i) {
+    const auto [first, second] = rope.channels(i);
+    drift.col(first) =
+        frequencies[i] * (1 + static_cast<double>(i) / 4 - std::log(frequencies[i]) / 2);
+    drift.col(second) = drift.col(first);
   }
+  drift.resize(1, drift.size());
+  const Tensor& x = inputs[operand.input];
+  const Scale wide = [&](const Rows& tokens) {
+    Matrix scale = pair_lengths(rope, x, tokens);
+    for (Index i = 0; i < tokens.count; ++i)
+      scale.row(i) *= 1 + positions[tokens.first + i] * drift;
+    return scale;
+  };
 
-  const SampledPairs sample = sample_pairs(rope, operand, inputs, x, frequencies);
+  const SampledPairs sample = sample_pairs(rope, operand, inputs, frequencies);
   const auto arithmetic_in = [&](DType dtype) {
     return std::vector<Emulation>{{"tables and products in " + std::string(name_of(dtype)),
                                    rotate(sample, sample.cos, sample.sin, dtype)}};
   };
   std::vector<Term> terms;
-  terms.push_back({"fp32 arithmetic", Term::Width::fp32, std::move(wide), margins::wide_floor,
+  terms.push_back({"fp32 arithmetic", Term::Width::fp32, wide, margins::wide_floor,
                    rope.table ? arithmetic_in(DType::fp32) : emulate_angles(rope, sample)});
   // RoPE has no matrix product, so the tf32 paths are fp32 here.
   if (c.path.admits(Shortcut::intermediates) && c.path.result != DType::fp32) {
     const Format& narrow = format_of(c.path.result);
     terms.push_back({"16-bit arithmetic", Term::Width::narrow,
-                     at_least(2 * narrow.smallest_normal(), length),
+                     [&, least = 2 * narrow.smallest_normal()](const Rows& tokens) {
+                       return at_least(least, pair_lengths(rope, x, tokens));
+                     },
                      rounding_floor(narrow.epsilon()), arithmetic_in(narrow.dtype)});
   }
   // The heads of a token share their rounded angles, so they make one row.

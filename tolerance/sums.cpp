@@ -9,9 +9,6 @@
 namespace opdiff {
 namespace {
 
-/// The interval that DeepGEMM and CUTLASS's block-scaled kernels use.
-constexpr Index promotion_interval = 128;
-
 /// The sums run across a row of the result at once, so a tall result is computed transposed.
 template <class Multiply>
 auto along_the_longer_side(Multiply function) {

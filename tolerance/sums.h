@@ -11,6 +11,9 @@
 
 namespace opdiff {
 
+/// The terms after which FP8 kernels move their sums to fp32.
+constexpr Index promotion_interval = 128;
+
 struct Summation {
   std::string name;
   std::function<Matrix(const MatrixView& a, const MatrixView& b)> multiply;

@@ -16,7 +16,19 @@ constexpr double least_wide_scale = 0x1p-102;
 /// Elements whose scale is 0, or that are not finite, tell nothing about rounding.
 bool measurable(double error, double scale) { return scale > 0 && std::isfinite(error / scale); }
 
-Spread measure_spread(const Term& term, const Sample& sample, const double* reference) {
+Matrix sampled_scale(const Term& term, const Sample& sample, Index row_length) {
+  Matrix scale(sample.rows(), sample.cols());
+  for (Index i = 0; i < sample.rows(); ++i) {
+    const Index row = sample(i, 0) / row_length;
+    const Matrix whole = term.scale({row, 1});
+    for (Index j = 0; j < sample.cols(); ++j)
+      scale(i, j) = whole(sample(i, j) - (row * row_length));
+  }
+  return scale;
+}
+
+Spread measure_spread(const Term& term, const Matrix& scales, const Sample& sample,
+                      const double* reference) {
   Spread spread{term.source, "floor", term.floor};
   for (const Emulation& emulation : term.emulations) {
     double squares = 0;
@@ -24,7 +36,7 @@ Spread measure_spread(const Term& term, const Sample& sample, const double* refe
     double count = 0;
     for (Index i = 0; i < sample.size(); ++i) {
       const double error = emulation.values(i) - reference[sample(i)];
-      const double scale = term.scale(sample(i));
+      const double scale = scales(i);
       if (!measurable(error, scale)) continue;
       squares += (error / scale) * (error / scale);
       peak = std::max(peak, std::abs(error / scale));
@@ -54,9 +66,9 @@ Coherence measure_coherence(const Emulation& emulation, const Matrix& scale, dou
     for (Index column = 0; column < sample.cols(); ++column) {
       const Index element = sample(row, column);
       const double error = emulation.values(row, column) - reference[element];
-      if (!measurable(error, scale(element))) continue;
+      if (!measurable(error, scale(row, column))) continue;
       gain += error * reference[element];
-      bound += spread * scale(element) * std::abs(reference[element]);
+      bound += spread * scale(row, column) * std::abs(reference[element]);
     }
     if (bound == 0) continue;
     sum += gain / bound;
@@ -109,23 +121,24 @@ double rounding_floor(double epsilon, double count) {
 }
 
 Matrix at_least(double smallest_normal, const Matrix& scale) {
-  return (scale > 0).select(scale.max(smallest_normal), 0);
+  return scale.max((scale * 0x1p500).min(smallest_normal));  // branch-free, so that it vectorises
 }
 
 Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_length,
                    const Sample& sample, const std::vector<Term>& terms) {
   const auto* values = reference.as<const double>();
   Expectation expectation{output.name, output.dtype, reference};
-  expectation.allowance.resize(reference.size());
+  expectation.allowance = Tensor::empty(DType::fp64, reference.shape);
   expectation.rows.resize(reference.size() / row_length);
 
   Coherence coherence;
   for (const Term& term : terms) {
-    expectation.spreads.push_back(measure_spread(term, sample, values));
+    const Matrix scale = sampled_scale(term, sample, row_length);
+    expectation.spreads.push_back(measure_spread(term, scale, sample, values));
     if (term.width == Term::Width::fp32) continue;
     for (const Emulation& emulation : term.emulations) {
-      const Coherence own = measure_coherence(emulation, term.scale,
-                                              expectation.spreads.back().value, sample, values);
+      const Coherence own =
+          measure_coherence(emulation, scale, expectation.spreads.back().value, sample, values);
       coherence = {std::max(coherence.rms, own.rms), std::max(coherence.mean, own.mean)};
     }
   }
@@ -135,25 +148,26 @@ Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_
   parallel_ranges(std::ssize(expectation.rows), rows_at_once, [&](Index first_row, Index rows) {
     const Index first = first_row * row_length;
     const Index count = rows * row_length;
-    Column wide = Column::Zero(count);
-    Column narrow = Column::Zero(count);
+    Matrix wide = Matrix::Zero(rows, row_length);
+    Matrix narrow = Matrix::Zero(rows, row_length);
     for (std::size_t t = 0; t < terms.size(); ++t) {
-      const Eigen::Map<const Column> scale(terms[t].scale.data() + first, count);
+      const Matrix scale = terms[t].scale({first_row, rows});
       const double spread = expectation.spreads[t].value;
       if (terms[t].width == Term::Width::fp32) {
-        wide += margins::wide * spread * (scale > 0).select(scale.max(least_wide_scale), 0);
+        wide += margins::wide * spread * at_least(least_wide_scale, scale);
       } else {
         narrow += (spread * scale).square();
       }
     }
     narrow = narrow.sqrt();
-    Eigen::Map<Column>(&expectation.allowance[first], count) = wide + margins::narrow * narrow;
+    Eigen::Map<Matrix>(expectation.allowance.as<double>() + first, rows, row_length) =
+        wide + margins::narrow * narrow;
 
     Column ideal = Eigen::Map<const Column>(values + first, count);
     round_values({output.dtype}, ideal.data(), count);
     for (Index i = 0; i < count; i += row_length) {
       expectation.rows[(first + i) / row_length] = model_gain(
-          format, coherence, row_length, values + first + i, &ideal[i], &wide[i], &narrow[i]);
+          format, coherence, row_length, values + first + i, &ideal[i], &wide(i), &narrow(i));
     }
   });
   return expectation;

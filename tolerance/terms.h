@@ -5,6 +5,8 @@
 #include <opdiff/reference/matrix.h>
 #include <opdiff/tolerance/expectation.h>
 
+#include <functional>
+
 namespace opdiff {
 
 /// A sound kernel's results on the sample, before their final rounding.
@@ -13,13 +15,29 @@ struct Emulation {
   Matrix values;
 };
 
+/// Consecutive rows of an output, in the sense of `expect`'s `row_length`.
+struct Rows {
+  Index first;
+  Index count;
+
+  /// Those rows of a matrix or a column that has all of them.
+  template <class Array>
+  [[nodiscard]] auto of(const Array& all) const {
+    return all.middleRows(first, count);
+  }
+};
+
+/// Per element: how far a rounding can move it, to first order. Called from any thread, on a few
+/// rows at a time, so that no scale is ever held whole.
+using Scale = std::function<Matrix(const Rows&)>;
+
 /// One source of rounding error.
 struct Term {
   enum class Width : std::uint8_t { fp32, narrow };
 
   std::string source;
   Width width;
-  Matrix scale;  ///< per element: how far this rounding can move it, to first order
+  Scale scale;
   double floor;  ///< the least spread
   std::vector<Emulation> emulations;
 };

@@ -143,15 +143,17 @@ std::vector<std::string> available_paths() {
 
 Sweep claims(const Path& path) {
   const std::vector<std::string> flag = {"false", "true"};
-  Sweep sweep = {{"batch", {"none", "none", "3"}},
-                 {"alpha", {"1", "0.7", "-2.5"}},
-                 {"beta", {"0", "1", "-0.6"}},
-                 {"bias", flag},
-                 {"trans_a", flag},
-                 {"trans_b", flag},
-                 {"trans_c", flag},
-                 {"pad", {"0", "8", "1"}},
-                 {"out_dtype", {}}};
+  Sweep sweep = {
+      {"batch", {"none", "none", "3"}},
+      {"alpha", {"1", "0.7", "-2.5"}},
+      {"beta", {"0", "1", "-0.6"}},
+      {"bias", flag},
+      {"trans_a", flag},
+      {"trans_b", flag},
+      {"trans_c", {"false", "false", "false", "true"}},  // oneDNN's slow reference kernel
+
+      {"pad", {"0", "8", "1"}},
+      {"out_dtype", {}}};
   if (path.result != DType::fp32) sweep.back().values = {"none", "fp32"};
   return sweep;
 }
