@@ -153,7 +153,7 @@ Plan make_plan(const Request& request) {
   std::vector<Case> cases;
   std::ranges::transform(request.cases, std::back_inserter(cases), read_case);
 
-  Plan plan;
+  Plan plan{.targets_named = !request.targets.empty()};
   plan.report.identity = {OPDIFF_VERSION, std::string(name_of(simd_level())), thread_count()};
   if (cases.empty()) plan.report.tier = name_of(request.tier);
   const std::vector<Target> targets = load_targets(request, plan.report);
@@ -175,8 +175,14 @@ Report run(const Plan& plan, const Observer& observer) {
       if (observer.on_progress) observer.on_progress(section, done, total);
     };
     advance(0);
-    report.sections.push_back(run_section(section, advance));
-    if (observer.on_section) observer.on_section(report.sections.back());
+    Section judged = run_section(section, advance);
+    if (!plan.targets_named && judged.count(Status::unsupported) == std::ssize(judged.results)) {
+      report.not_covered.push_back(fmt::format("{} {} {}: {}", judged.target, judged.op,
+                                               judged.path, judged.results[0].reason));
+      continue;
+    }
+    if (observer.on_section) observer.on_section(judged);
+    report.sections.push_back(std::move(judged));
   }
   return report;
 }

@@ -20,6 +20,8 @@ struct Request {
 struct Plan {
   std::vector<SectionPlan> sections;
   Report report;  ///< all but its sections
+  /// If not, a target that takes none of a section's cases is only noted.
+  bool targets_named = true;
 
   [[nodiscard]] Index case_count() const;
 };

@@ -65,8 +65,10 @@ std::vector<Cause> rank_causes(const std::vector<CaseResult>& results, const Fix
   for (const CaseResult& result : results) {
     for (const Finding& finding : result.findings) all.emplace_back(&finding, &result);
   }
-  std::ranges::stable_sort(
-      all, {}, [&](const auto& entry) { return rank_of(*entry.first, *entry.second, fixtures); });
+  // Among equals, the earlier case comes first.
+  std::ranges::sort(all, {}, [&](const auto& entry) {
+    return std::tuple(rank_of(*entry.first, *entry.second, fixtures), entry.second, entry.first);
+  });
   std::vector<Cause> causes;
   for (const auto& [finding, result] : all) {
     const Kind kind = finding->kind;

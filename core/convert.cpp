@@ -150,8 +150,6 @@ void decode_as(const Grid grid, const void* codes, double* values, std::size_t c
   });
 }
 
-}  // namespace
-
 void round_all(const Conversion& conversion, double* values, std::size_t count) {
   const Grid grid(conversion);
   for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
@@ -174,6 +172,7 @@ void decode_all(DType dtype, const void* codes, double* values, std::size_t coun
   if (grid.format.bytes == 4) decode_as<std::uint32_t>(grid, codes, values, count);
 }
 
+}  // namespace
 }  // namespace opdiff::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

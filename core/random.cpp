@@ -17,6 +17,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
+namespace {
 
 /// The words [first, first + count) of a stream, as fractions of 2^32. A counter gives four.
 HWY_FLATTEN void draw_uniform(std::uint64_t key, Index first, Index count, double* values) {
@@ -66,6 +67,7 @@ void uniform_to_normal(Index count, double* values) {
   });
 }
 
+}  // namespace
 }  // namespace opdiff::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -9,9 +9,11 @@
 #include <hwy/highway.h>
 
 namespace opdiff::HWY_NAMESPACE {
+namespace {
 
 std::int64_t dispatched_target() { return HWY_TARGET; }
 
+}  // namespace
 }  // namespace opdiff::HWY_NAMESPACE
 
 #if HWY_ONCE

@@ -64,7 +64,7 @@ std::vector<Index> evenly_spaced(Index size, Index count) {
 }
 
 Storage::Storage(std::size_t size)
-    : block_(std::make_unique_for_overwrite<std::byte[]>(size + alignment)), size_(size) {
+    : block_(::operator new(size + alignment), ::operator delete), size_(size) {
   void* start = block_.get();
   std::size_t space = size + alignment;
   data_ = static_cast<std::byte*>(std::align(alignment, size, start, space));

@@ -34,7 +34,7 @@ class Storage {
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:
-  std::unique_ptr<std::byte[]> block_;
+  std::unique_ptr<void, void (*)(void*)> block_;
   std::byte* data_;
   std::size_t size_;
 };

@@ -81,22 +81,22 @@ std::string section_text(const Report& report, const Section& section, Colour co
       paint("(" + details + ")", fmt::emphasis::faint, colour));
 
   // One fault tends to break many checks; after the most likely account, the rest get a line each.
-  for (const Cause& cause : section.causes) {
+  const auto aside = [&](const std::string& line) {
+    text += paint(fmt::format("{}{}", indent, line), fmt::emphasis::faint, colour) + '\n';
+  };
+  for (std::size_t i = 0; i < section.causes.size(); ++i) {
+    const Cause& cause = section.causes[i];
     const std::string again = reproduce_line(report, section, cause.case_text);
-    if (&cause == &section.causes.front()) {
+    if (i == 0) {
       text +=
           fmt::format("{}{}  reproduce: {}\n", finding_text(cause.finding, indent), indent, again);
-    } else {
-      const std::string line =
-          fmt::format("{}also {} in {}: {}", indent, name_of(cause.finding.kind),
-                      counted(cause.cases, "case"), again);
-      text += paint(line, fmt::emphasis::faint, colour) + '\n';
+      continue;
     }
+    if (i == 1) aside("further findings, which may have the same cause:");
+    aside(fmt::format("  {} in {}: {}", name_of(cause.finding.kind), counted(cause.cases, "case"),
+                      again));
   }
-  for (const std::string& gap : section.not_covered) {
-    text +=
-        paint(fmt::format("{}not covered: {}", indent, gap), fmt::emphasis::faint, colour) + '\n';
-  }
+  for (const std::string& gap : section.not_covered) aside("not covered: " + gap);
   return text;
 }
 

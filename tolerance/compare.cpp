@@ -18,6 +18,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
+namespace {
 
 /// Gives NaN wherever the output or the reference is not finite.
 void finite_ratios(const Format& format, Index count, const double* output, const double* reference,
@@ -35,6 +36,7 @@ void finite_ratios(const Format& format, Index count, const double* output, cons
   });
 }
 
+}  // namespace
 }  // namespace opdiff::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

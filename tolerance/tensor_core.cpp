@@ -41,8 +41,6 @@ HWY_INLINE hn::Vec<D> cut_to_fp32(D d, hn::Vec<D> x, double epsilon) {
   return hn::IfThenElse(hn::Abs(x) >= hn::Set(d, 0x1p128), hn::CopySignToAbs(infinity, x), cut);
 }
 
-}  // namespace
-
 void add_blocks(const TensorCore& core, Index m, Index n, Index k, RowsOf<const double> a,
                 RowsOf<const double> b, RowsOf<double> c) {
   const double operand_normal = format_of(core.operand).smallest_normal();
@@ -95,6 +93,7 @@ void add_blocks(const TensorCore& core, Index m, Index n, Index k, RowsOf<const 
   }
 }
 
+}  // namespace
 }  // namespace opdiff::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

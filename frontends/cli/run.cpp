@@ -75,6 +75,7 @@ Verdict run_command(const RunArguments& arguments) {
     text << section_text(plan.report, section, colour) << std::flush;
   };
   const Report report = run(plan, observer);
+  if (shows_progress) std::cerr << erase_line;
   text << summary_text(report, colour) << std::flush;
 
   if (!arguments.json.empty()) write_text(arguments.json, to_json(report), std::ios::trunc);

@@ -54,6 +54,16 @@ TEST_F(Ggml, SumsInFp16WithFewQueriesAndInFp32WithMany) {
   EXPECT_EQ(judge(kernel, "attention path=fp16-strict q_len=64" + rest).status, Status::passed);
 }
 
+TEST_F(Ggml, IsOnlyNotedWhenItRunsByDefaultAndDeclines) {
+  Request request{.cases = {"gemm path=fp16 m=3 n=5 k=7 alpha=2"}};
+  const Report by_default = run(make_plan(request));
+  EXPECT_EQ(by_default.verdict(), Verdict::passed);
+  EXPECT_THAT(by_default.not_covered,
+              testing::Contains("ggml gemm fp16: does not take the option alpha"));
+  request.targets = {"cpu", "ggml"};
+  EXPECT_EQ(run(make_plan(request)).verdict(), Verdict::unjudged);
+}
+
 class OneDnn : public WithTarget {
   void SetUp() override { require("onednn"); }
 };
