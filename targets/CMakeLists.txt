@@ -4,7 +4,7 @@ opdiff_folder(targets
           emulated/target.cpp
           faulty/attention.cpp faulty/gemm.cpp faulty/rope.cpp
   ABOVE tolerance
-  USES Eigen3::Eigen ${CMAKE_DL_LIBS})
+  USES Eigen3::Eigen hwy::hwy ${CMAKE_DL_LIBS})
 
 # A back end on someone else's library is a module, loaded only when it is asked for.
 function(opdiff_module name)

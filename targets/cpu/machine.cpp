@@ -4,9 +4,17 @@
 
 #include <algorithm>
 
-namespace opdiff::cpu {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "opdiff/targets/cpu/machine.cpp"
+#include <hwy/foreach_target.h>  // must precede highway.h
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace opdiff::cpu::HWY_NAMESPACE {
 namespace {
 
+// The compiler vectorises across a row, which leaves each sum in its order.
 void serial_multiply_add(Index m, Index n, Index k, const float* a, const float* b,
                          float* __restrict c) {
   for (Index i = 0; i < m; ++i) {
@@ -18,10 +26,17 @@ void serial_multiply_add(Index m, Index n, Index k, const float* a, const float*
 }
 
 }  // namespace
+}  // namespace opdiff::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opdiff::cpu {
+
+HWY_EXPORT(serial_multiply_add);
 
 Machine plain_machine(const Path& path) {
   const bool truncates = path.admits(Shortcut::truncated_operands);
-  return {serial_multiply_add,
+  return {[](auto... arguments) { HWY_DYNAMIC_DISPATCH(serial_multiply_add)(arguments...); },
           {path.operand, truncates ? Rounding::toward_zero : Rounding::nearest_even}};
 }
 
@@ -43,3 +58,4 @@ Floats rounded(const Conversion& conversion, Floats values) {
 }
 
 }  // namespace opdiff::cpu
+#endif
