@@ -20,7 +20,7 @@ namespace {
 Outcome unclaimed_option(const Definition& definition, const Kernel& kernel, const Case& c) {
   const Sweep claims = kernel.claims(c.path);
   for (const Setting& setting : c.settings) {
-    if (choose_named("setting", setting.name, definition.fields).role != Field::Role::size &&
+    if (choose_named("setting", setting.name, definition.fields).needs_claim &&
         std::ranges::find(claims, setting.name, &Range::name) == claims.end()) {
       return Unsupported{"does not take the option " + setting.name};
     }
@@ -51,8 +51,8 @@ Trial::Trial(const Operator& op, const Kernel& kernel, Case c, int repeats)
       kernel_(kernel),
       case_(std::move(c)),
       signature_(op.definition.signature(case_)),
-      declined_(unclaimed_option(op.definition, kernel, case_)) {
-  if (declined_) return;
+      outcome_(unclaimed_option(op.definition, kernel, case_)) {
+  if (std::holds_alternative<Unsupported>(outcome_)) return;
   const Stopwatch stopwatch;
   inputs_ = op.fixtures.inputs_of(case_);
   if (op.fixtures.probe_of(case_) != nullptr) {
@@ -71,7 +71,8 @@ void Trial::call_kernel() {
   std::fegetenv(&environment);
   try {
     for (const GuardedCall& call : calls_) {
-      if (!declined_) declined_ = kernel_.run(case_, call.inputs(), call.outputs());
+      if (std::holds_alternative<Unsupported>(outcome_)) break;
+      outcome_ = kernel_.run(case_, call.inputs(), call.outputs());
     }
   } catch (const std::exception& error) {
     crash_ = {Kind::crash, fmt::format("throws: {}", error.what())};
@@ -140,11 +141,12 @@ std::string Trial::why_it_cannot_fail() const {
 CaseResult Trial::judge() const {
   const Stopwatch stopwatch;
   CaseResult result{to_text(case_), case_.inputs};
-  if (declined_ && !crash_) {
+  if (const auto* declined = std::get_if<Unsupported>(&outcome_)) {
     result.status = Status::unsupported;
-    result.reason = declined_->reason;
+    result.reason = declined->reason;
     return result;
   }
+  result.details = std::get<Computed>(outcome_).details;
   result.input_hash = hash_tensors(inputs_);
   if (crash_) add_finding(result, *crash_);
   for (const GuardedCall& call : calls_) {

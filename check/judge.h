@@ -31,7 +31,7 @@ class Trial {
   Tensors reference_;          ///< for a probe
   Expectations expectations_;  ///< for a family
   std::vector<GuardedCall> calls_;
-  Outcome declined_;
+  Outcome outcome_;
   std::optional<Finding> crash_;
   double seconds_ = 0;
 };

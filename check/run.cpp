@@ -31,7 +31,7 @@ std::vector<Target> load_targets(const Request& request, Report& report) {
   for (const std::string& name : without_repeats(request.targets))
     targets.push_back(load_target(name));
   for (const TargetEntry& entry : all_targets()) {
-    if (!request.targets.empty() || !entry.by_default) continue;
+    if (!request.targets.empty() || entry.run != Run::by_default) continue;
     try {
       targets.push_back({entry.name, entry.load()});
     } catch (const UsageError& absence) {
@@ -66,19 +66,14 @@ void plan_suites(const Request& request, const Target& target, Plan& plan) {
     for (const std::string& name :
          without_repeats(request.paths.empty() ? kernel.paths : request.paths)) {
       const Path& path = find_path(name);
-      if (!has_formats_of(kernel, path)) continue;
+      if (!has_formats_of(kernel, path)) {
+        plan.report.not_covered.push_back(
+            fmt::format("{} has no {} on {}", target.name, kernel.op, name));
+        continue;
+      }
       plan.sections.push_back(plan_section(target.name, find_operator(kernel.op), kernel,
                                            {path, request.sweep, request.tier, request.seed}));
     }
-  }
-}
-
-void plan_cases(const std::vector<Case>& cases, const Target& target, Plan& plan) {
-  for (const Case& c : cases) {
-    const auto kernel = std::ranges::find(target.kernels, c.op, &Kernel::op);
-    if (kernel == target.kernels.end() || !has_formats_of(*kernel, c.path)) continue;
-    // The full tier's number of repeats, so that a case reproduces from either tier.
-    plan.sections.push_back({target.name, &find_operator(c.op), *kernel, c.path, {c}, 3, false});
   }
 }
 
@@ -91,9 +86,23 @@ std::string offer_of(const Target& target) {
   return fmt::format("{} has {}", target.name, fmt::join(kernels, "; "));
 }
 
+void plan_cases(const std::vector<Case>& cases, const Target& target, Plan& plan) {
+  for (const Case& c : cases) {
+    const auto kernel = std::ranges::find(target.kernels, c.op, &Kernel::op);
+    if (kernel == target.kernels.end() || !has_formats_of(*kernel, c.path)) {
+      const std::string what = fmt::format("{} on {}", c.op, c.path.name);
+      if (plan.targets_named)
+        throw UsageError(fmt::format("nothing to run for {}: {}", what, offer_of(target)));
+      plan.report.not_covered.push_back(fmt::format("{} has no {}", target.name, what));
+      continue;
+    }
+    // The full tier's number of repeats, so that a case reproduces from either tier.
+    plan.sections.push_back({target.name, &find_operator(c.op), *kernel, c.path, {c}, 3, false});
+  }
+}
+
 /// Whatever was asked for by name must be run by some section.
-void check_coverage(const Request& request, const std::vector<Case>& cases,
-                    const std::vector<Target>& targets, const Plan& plan) {
+void check_coverage(const Request& request, const std::vector<Target>& targets, const Plan& plan) {
   const auto require = [&](const std::string& what, const auto& serves) {
     if (std::ranges::any_of(plan.sections, serves)) return;
     std::vector<std::string> offers;
@@ -106,11 +115,6 @@ void check_coverage(const Request& request, const std::vector<Case>& cases,
   for (const std::string& name : request.ops) {
     require("operator " + name,
             [&](const SectionPlan& section) { return section.kernel.op == name; });
-  }
-  for (const Case& c : cases) {
-    require(fmt::format("{} on {}", c.op, c.path.name), [&](const SectionPlan& section) {
-      return section.kernel.op == c.op && section.path.name == c.path.name;
-    });
   }
   for (const std::string& name : request.targets) {
     require("target " + name, [&](const SectionPlan& section) { return section.target == name; });
@@ -137,15 +141,24 @@ SectionPlan plan_section(const std::string& target, const Operator& op, const Ke
     return !contains(op.definition.fields, range.name, &FieldDescription::name);
   });
   merged.optional = kernel.claims(suite.path);
+  merged.max_shapes = kernel.max_shapes;
   std::erase_if(merged.optional, [&](const Range& range) {
-    return range.values.empty() || contains(merged.sweep, range.name, &Range::name);
+    return contains(merged.sweep, range.name, &Range::name);
   });
+  Suite planned = plan_suite(op.definition, op.fixtures, merged);
   return {target,
           &op,
           kernel,
           suite.path,
-          plan_suite(op.definition, op.fixtures, merged),
-          suite.tier == Tier::quick ? 2 : 3};
+          std::move(planned.cases),
+          suite.tier == Tier::quick ? 2 : 3,
+          true,
+          std::move(planned.gaps)};
+}
+
+Plan empty_plan() {
+  return {
+      .report = {.identity = {OPDIFF_VERSION, std::string(name_of(simd_level())), thread_count()}}};
 }
 
 Plan make_plan(const Request& request) {
@@ -153,15 +166,15 @@ Plan make_plan(const Request& request) {
   std::vector<Case> cases;
   std::ranges::transform(request.cases, std::back_inserter(cases), read_case);
 
-  Plan plan{.targets_named = !request.targets.empty()};
-  plan.report.identity = {OPDIFF_VERSION, std::string(name_of(simd_level())), thread_count()};
+  Plan plan = empty_plan();
+  plan.targets_named = !request.targets.empty();
   if (cases.empty()) plan.report.tier = name_of(request.tier);
   const std::vector<Target> targets = load_targets(request, plan.report);
   for (const Target& target : targets) {
     if (cases.empty()) plan_suites(request, target, plan);
     plan_cases(cases, target, plan);
   }
-  check_coverage(request, cases, targets, plan);
+  check_coverage(request, targets, plan);
   return plan;
 }
 

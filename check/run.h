@@ -26,6 +26,9 @@ struct Plan {
   [[nodiscard]] Index case_count() const;
 };
 
+/// No sections, and this process's identity.
+Plan empty_plan();
+
 /// Throws `UsageError` for anything wrong with the request, before a kernel has run.
 Plan make_plan(const Request& request);
 

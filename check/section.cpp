@@ -130,6 +130,8 @@ bool note_gaps(const SectionPlan& plan, Section& section) {
 Section run_section(const SectionPlan& plan, const std::function<void(Index)>& on_progress) {
   const Stopwatch stopwatch;
   Section section{plan.target, plan.op->definition.name, std::string(plan.path.name)};
+  section.identity = plan.kernel.identity;
+  section.not_covered = plan.gaps;
   section.results.resize(plan.cases.size());
   for (std::size_t done = 0; done < plan.cases.size();) {
     const std::span<const Case> rest = std::span(plan.cases).subspan(done);

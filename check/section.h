@@ -14,7 +14,8 @@ struct SectionPlan {
   Path path;
   std::vector<Case> cases;
   int repeats = 2;
-  bool whole_suite = true;  ///< false if the cases were given one by one
+  bool whole_suite = true;        ///< false if the cases were given one by one
+  std::vector<std::string> gaps;  ///< what the plan could not cover
 };
 
 /// Judges the cases. `on_progress` is told how many more are done, on the calling thread.

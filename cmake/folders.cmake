@@ -10,12 +10,13 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # A fused multiply-add would make input bits depend on the processor.
-add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
-                    -Wno-missing-field-initializers)
+set(cxx_options -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
+                -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 raises these falsely inside its own headers.
-  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  list(APPEND cxx_options -Wno-restrict -Wno-maybe-uninitialized)
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 add_compile_definitions(EIGEN_DONT_PARALLELIZE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL)")
 
 # Makes the current folder the library opdiff_<name>, with headers <opdiff/<name>/...>. Each folder

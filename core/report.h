@@ -2,6 +2,7 @@
 #pragma once
 
 #include <opdiff/core/finding.h>
+#include <opdiff/core/setting.h>
 
 #include <cstdint>
 #include <string>
@@ -50,6 +51,7 @@ struct CaseResult {
   std::vector<Measurement> measurements;
   bool repeats_differ = false;
   double seconds = 0;
+  Settings details;  ///< as the kernel gave them
 };
 
 /// In the order of the exit statuses.
@@ -72,6 +74,7 @@ struct Section {
   std::vector<std::string> not_covered;
   std::vector<CaseResult> results;
   double seconds = 0;
+  Settings identity;  ///< of the kernel
 
   [[nodiscard]] Index count(Status status) const;
   /// The largest share of a limit that any passing case used.

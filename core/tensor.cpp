@@ -158,6 +158,19 @@ void Tensors::assign(std::string name, Tensor tensor) {
   }
 }
 
+Storages storages_of(const Tensors& inputs, const Tensors& outputs) {
+  Storages storages;
+  for (const Tensors* tensors : {&inputs, &outputs}) {
+    for (const auto& [name, tensor] : *tensors) {
+      if (!tensor.storage)
+        throw UsageError(fmt::format("the tensor {} does not own its memory", name));
+      if (std::ranges::find(storages, tensor.storage) == storages.end())
+        storages.push_back(tensor.storage);
+    }
+  }
+  return storages;
+}
+
 const Tensor& Tensors::operator[](std::string_view name) const {
   return choose_named("tensor", name, entries_).tensor;
 }

@@ -110,4 +110,9 @@ class Tensors {
   std::vector<NamedTensor> entries_;
 };
 
+using Storages = std::vector<std::shared_ptr<Storage>>;
+
+/// The allocations that a call's tensors lie in, each once. Throws `UsageError` if one has none.
+Storages storages_of(const Tensors& inputs, const Tensors& outputs);
+
 }  // namespace opdiff

@@ -37,13 +37,18 @@ std::vector<Field> Attention::fields() {
       field("window", window, "keys seen, the query's own included; needs causal"),
       field("scale", scale, "of the scores, if not 1/sqrt(dim)"),
       field("lse", lse, "adds the fp32 result lse[batch, heads, q_len], a natural log"),
-      field("out_dtype", out_dtype, "of out, if not the path's"),
+      field("out_dtype", out_dtype, "of out, if not the path's",
+            {DType::fp32, DType::bf16, DType::fp16, DType::e4m3fn}),
       choice_field("layout", layout, {"bhld", "blhd"}, "order in memory; l is the length"),
       field("pad", pad, 0, "strides of q, k, v, out grow by 1, 2, 3, 4 times this"),
   };
 }
 
-void Attention::validate(const Path& /*path*/) const {
+void Attention::validate(const Path& path) const {
+  if (out_dtype == DType::e4m3fn && !path.is_fp8()) {
+    throw UsageError(
+        fmt::format("attention needs an fp8 path for out_dtype=e4m3fn, not {}", path.name));
+  }
   if (heads % kv_groups != 0) {
     throw UsageError(fmt::format("attention needs heads to be a multiple of kv_groups={}, not {}",
                                  kv_groups, heads));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <opdiff/core/setting.h>
 #include <opdiff/core/tensor.h>
 #include <opdiff/ops/path.h>
 
@@ -9,13 +10,6 @@
 #include <vector>
 
 namespace opdiff {
-
-/// A size or an option as text. An operator reads a list of them into its own typed struct.
-struct Setting {
-  std::string name;
-  std::string value;
-};
-using Settings = std::vector<Setting>;
 
 /// Replaces the value of that name, or appends it.
 void assign(Settings& settings, std::string_view name, std::string_view value);
@@ -27,6 +21,7 @@ Setting parse_setting(std::string_view text);
 struct Range {
   std::string name;
   std::vector<std::string> values;
+  Index multiple_of = 1;  ///< for a size with no values: its usual lengths are rounded up to this
 };
 using Sweep = std::vector<Range>;
 
@@ -37,7 +32,7 @@ Sweep parse_sweep(const std::vector<std::string>& texts);
 struct Case {
   std::string op;
   Path path;
-  Settings settings;
+  Settings settings;  ///< the sizes and options; an operator reads them into its own struct
   std::string inputs = "normal";  ///< an input family or a probe
   Index part = 0;                 ///< of a probe that needs several calls
   std::uint64_t seed = 0;

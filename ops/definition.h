@@ -17,6 +17,7 @@ struct FieldDescription {
   std::string_view meaning;
   std::vector<std::string_view> choices;
   std::string default_value;
+  bool needs_claim;
 };
 
 /// What an operator means, for code that does not know its type.
@@ -36,7 +37,7 @@ Definition define() {
   Op defaults;
   for (const Field& field : defaults.fields()) {
     definition.fields.push_back(
-        {field.name, field.role, field.meaning, field.choices, field.print()});
+        {field.name, field.role, field.meaning, field.choices, field.print(), field.needs_claim});
   }
   definition.validate = [](const Settings& settings, const Path& path) {
     const Op op = read<Op>(settings);

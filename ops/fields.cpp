@@ -65,7 +65,12 @@ Index parse_integer(std::string_view name, std::string_view text, Index least, I
 Field size_field(std::string_view name, Index& value) {
   Field size = field(name, value, 1, "");
   size.role = Field::Role::size;
-  return size;
+  return for_any_kernel(size);
+}
+
+Field for_any_kernel(Field field) {
+  field.needs_claim = false;
+  return field;
 }
 
 Field field(std::string_view name, Index& value, Index least, std::string_view meaning) {
@@ -94,14 +99,15 @@ Field field(std::string_view name, bool& value, std::string_view meaning) {
   return choice_field(name, value, {"false", "true"}, meaning);
 }
 
-Field field(std::string_view name, std::optional<DType>& value, std::string_view meaning) {
-  static const std::vector<Format> formats = {format_of(DType::fp32), format_of(DType::bf16),
-                                              format_of(DType::fp16)};
+Field field(std::string_view name, std::optional<DType>& value, std::string_view meaning,
+            const std::vector<DType>& choices) {
+  std::vector<std::string_view> names(choices.size());
+  std::ranges::transform(choices, names.begin(), [](DType dtype) { return name_of(dtype); });
   Field result = optional_field(
       name, value, meaning,
-      [=](std::string_view text) { return choose_named(name, text, formats).dtype; },
+      [=](std::string_view text) { return choices[choose(name, text, names)]; },
       [](DType dtype) { return name_of(dtype); });
-  for (const Format& format : formats) result.choices.push_back(format.name);
+  result.choices = names;
   return result;
 }
 

@@ -25,6 +25,7 @@ struct Field {
   std::vector<std::string_view> choices;  ///< empty for a number
   std::function<void(std::string_view)> parse;
   std::function<std::string()> print;
+  bool needs_claim = true;  ///< false if it only shapes the inputs, so that any kernel takes it
 };
 
 Field size_field(std::string_view name, Index& value);
@@ -33,7 +34,10 @@ Field field(std::string_view name, std::optional<Index>& value, std::string_view
 Field field(std::string_view name, double& value, std::string_view meaning);
 Field field(std::string_view name, std::optional<double>& value, std::string_view meaning);
 Field field(std::string_view name, bool& value, std::string_view meaning);
-Field field(std::string_view name, std::optional<DType>& value, std::string_view meaning);
+Field field(std::string_view name, std::optional<DType>& value, std::string_view meaning,
+            const std::vector<DType>& choices = {DType::fp32, DType::bf16, DType::fp16});
+
+Field for_any_kernel(Field field);
 
 /// `choices` are in the order of the enumerators.
 template <class Enum>

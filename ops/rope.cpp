@@ -27,7 +27,7 @@ std::vector<Field> Rope::fields() {
                    "pair i is (2i, 2i+1), or (i, i + rotary_dim/2)", Field::Role::required_option),
       field("base", base, "pair i turns by position * base^(-2i/rotary_dim)"),
       field("rotary_dim", rotary_dim, "channels rotated, if not all; the rest are copied"),
-      field("max_position", max_position, 1, "the largest position"),
+      for_any_kernel(field("max_position", max_position, 1, "no position is larger")),
       field("table", table, "adds cos and sin [max_position + 1, rotary_dim/2]"),
       field("table_dtype", table_dtype, "of the tables, if not that of x (bf16 for fp8)"),
       field("kv_heads", kv_heads, "adds k[tokens, kv_heads, dim] -> k_out"),

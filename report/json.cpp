@@ -27,6 +27,12 @@ Json array_of(const List& list, const Convert& convert) {
   return array;
 }
 
+Json object_of(const Settings& settings) {
+  Json object = Json::object();
+  for (const auto& [name, value] : settings) object[name] = value;
+  return object;
+}
+
 Json finding_json(const Finding& finding) {
   const auto element_json = [](const WrongElement& element) {
     return Json{{"index", element.index},
@@ -70,6 +76,7 @@ Json section_json(const Report& report, const Section& section) {
                  {"input_hash", result.input_hash},
                  {"repeats_differ", result.repeats_differ},
                  {"seconds", result.seconds},
+                 {"details", object_of(result.details)},
                  {"findings", array_of(result.findings, finding_json)},
                  {"measurements", array_of(result.measurements, measurement_json)}};
     if (result.status == Status::failed)
@@ -79,6 +86,7 @@ Json section_json(const Report& report, const Section& section) {
   return {{"target", section.target},
           {"op", section.op},
           {"path", section.path},
+          {"identity", object_of(section.identity)},
           {"verdict", name_of(section.verdict)},
           {"causes", array_of(section.causes, cause_json)},
           {"not_covered", section.not_covered},

@@ -9,7 +9,6 @@
 #include <filesystem>
 
 namespace opdiff {
-namespace {
 
 std::filesystem::path own_folder() {
   Dl_info info{};
@@ -20,20 +19,20 @@ std::filesystem::path own_folder() {
   return std::filesystem::canonical(file.empty() ? "/proc/self/exe" : file).parent_path();
 }
 
-}  // namespace
+std::filesystem::path find_module(std::string_view target, std::string_view remedy) {
+  std::filesystem::path file =
+      own_folder() / "modules" / fmt::format("{}.so", target.substr(0, target.find(':')));
+  if (!std::filesystem::exists(file)) throw UsageError(std::string(remedy));
+  return file;
+}
 
-std::vector<Kernel> load_module(std::string_view name, std::string_view remedy) {
-  const std::filesystem::path file =
-      own_folder() / "modules" / fmt::format("{}.so", name.substr(0, name.find(':')));
-  if (!std::filesystem::exists(file)) {
-    throw UsageError(fmt::format("{} is absent: {}", name, remedy));
-  }
+std::vector<Kernel> load_module(const std::filesystem::path& file, std::string_view target) {
   // Never closed: the kernels point into it.
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = handle != nullptr ? dlsym(handle, "opdiff_add_kernels") : nullptr;
-  if (entry == nullptr) throw UsageError(fmt::format("{} is absent: {}", name, dlerror()));
+  if (entry == nullptr) throw UsageError(dlerror());
   std::vector<Kernel> kernels;
-  reinterpret_cast<decltype(&opdiff_add_kernels)>(entry)(name, kernels);
+  reinterpret_cast<decltype(&opdiff_add_kernels)>(entry)(target, kernels);
   return kernels;
 }
 

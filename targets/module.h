@@ -2,15 +2,22 @@
 
 #include <opdiff/targets/target.h>
 
+#include <filesystem>
+
 /// What a module exports. Modules are built together with opdiff, so C++ types may cross.
 extern "C" __attribute__((visibility("default"))) void opdiff_add_kernels(
     std::string_view target, std::vector<opdiff::Kernel>& kernels);
 
 namespace opdiff {
 
-/// The kernels of the target "name" or "name:variant", from modules/<name>.so beside the binary
-/// that holds this code. Throws `UsageError` with `remedy` if that was not built, and with the
-/// loader's reason if it does not load.
-std::vector<Kernel> load_module(std::string_view name, std::string_view remedy);
+/// The folder of the binary that holds this code.
+std::filesystem::path own_folder();
+
+/// The module of the target "name" or "name:variant": modules/<name>.so in that folder. Throws
+/// `UsageError` with `remedy` if it was not built.
+std::filesystem::path find_module(std::string_view target, std::string_view remedy);
+
+/// The target's kernels. Throws `UsageError` with the loader's reason, or the module's own.
+std::vector<Kernel> load_module(const std::filesystem::path& file, std::string_view target);
 
 }  // namespace opdiff

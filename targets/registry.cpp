@@ -2,6 +2,7 @@
 
 #include <opdiff/core/errors.h>
 #include <opdiff/targets/cpu/kernels.h>
+#include <opdiff/targets/cuda/load.h>
 #include <opdiff/targets/emulated/target.h>
 #include <opdiff/targets/faulty/faults.h>
 #include <opdiff/targets/module.h>
@@ -9,18 +10,43 @@
 namespace opdiff {
 namespace {
 
+/// `load` gets the module's file and the target's name.
+TargetEntry module_entry(const std::string& name, const char* summary, const char* remedy,
+                         decltype(&load_module) load, Run run = Run::on_request) {
+  const auto kernels = [=] {
+    try {
+      return load(find_module(name, remedy), name);
+    } catch (const UsageError& reason) {
+      throw UsageError(name + " is absent: " + reason.what());
+    }
+  };
+  return {name, summary, kernels, run};
+}
+
 std::vector<TargetEntry> make_entries() {
+  constexpr auto get_cuda = "built without CUDA; put nvcc on the PATH and build again";
+  constexpr auto get_cudnn =
+      "built without cuDNN; install it and the CUDA toolkit, and use ./dev run";
   constexpr auto get_onednn = "install libdnnl-dev and build again, or use ./dev run";
   constexpr auto get_ggml =
       "install micromamba or conda and use ./dev run, which fetches conda-forge's llama.cpp; or "
       "configure with -DOPDIFF_GGML_ROOT=DIR";
   std::vector<TargetEntry> entries = {
       {"cpu", "opdiff's own plain kernels, at working precision",
-       [] { return cpu::kernels(cpu::plain_machine); }, true},
-      {"onednn", "oneDNN's matmul", [] { return load_module("onednn", get_onednn); }, true},
-      {"onednn:direct", "the same, without steering around oneDNN's known defects",
-       [] { return load_module("onednn:direct", get_onednn); }},
-      {"ggml", "the CPU kernels of llama.cpp", [] { return load_module("ggml", get_ggml); }, true},
+       [] { return cpu::kernels(cpu::plain_machine); }, Run::by_default},
+      module_entry("onednn", "oneDNN's matmul", get_onednn, load_module, Run::by_default),
+      module_entry("onednn:direct", "the same, without steering around oneDNN's known defects",
+                   get_onednn, load_module),
+      module_entry("ggml", "the CPU kernels of llama.cpp", get_ggml, load_module, Run::by_default),
+      module_entry("cublas", "cuBLASLt's matmul, with split-K sums in fp32", get_cuda,
+                   cuda::load_on_gpu, Run::by_default),
+      module_entry("cublas:default-reduction", "the same, with split-K sums as cuBLASLt prefers",
+                   get_cuda, cuda::load_on_gpu),
+      module_entry("cudnn", "cuDNN's attention", get_cudnn, cuda::load_on_gpu, Run::by_default),
+      module_entry("cuda", "opdiff's own CUDA kernels", get_cuda, cuda::load_on_gpu,
+                   Run::by_default),
+      module_entry("cuda:on-host", "the same code, over the same grid, on the CPU", get_cuda,
+                   load_module),
   };
   for (const Gpu gpu : {Gpu::a100, Gpu::ada, Gpu::h100, Gpu::b200}) {
     entries.push_back({"emulated:" + std::string(name_of(gpu)),

@@ -4,12 +4,15 @@
 
 namespace opdiff {
 
+/// Whether a run that names no target includes one.
+enum class Run : std::uint8_t { on_request, by_default };
+
 struct TargetEntry {
   std::string name;
   std::string summary;
   /// Throws `UsageError`, saying how to get it, if the target is absent.
   std::function<std::vector<Kernel>()> load;
-  bool by_default = false;  ///< whether a run that names no target includes it
+  Run run = Run::on_request;
 };
 
 const std::vector<TargetEntry>& all_targets();

@@ -3,8 +3,8 @@
 #include <opdiff/ops/case.h>
 
 #include <functional>
-#include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 namespace opdiff {
@@ -13,7 +13,12 @@ namespace opdiff {
 struct Unsupported {
   std::string reason;
 };
-using Outcome = std::optional<Unsupported>;
+
+struct Computed {
+  Settings details;  ///< for the report, such as the algorithm that a library chose
+};
+
+using Outcome = std::variant<Computed, Unsupported>;
 
 /// One operator as some back end computes it.
 struct Kernel {
@@ -28,6 +33,9 @@ struct Kernel {
   std::function<Outcome(const Case&, const Tensors& inputs, const Tensors& outputs)> run;
   bool deterministic = false;  ///< whether repeats must agree bit for bit
   bool reentrant = false;      ///< if not, it is only called on the thread that started the run
+  Index max_shapes =
+      0;  ///< caps the quick tier's shapes, for a kernel that compiles each; 0 for no cap
+  Settings identity;  ///< for the report, such as the device and the library's version
 };
 
 struct Target {

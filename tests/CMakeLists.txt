@@ -3,24 +3,35 @@ find_package(LibArchive REQUIRED)
 find_library(MPFR_LIBRARY mpfr REQUIRED)
 include(GoogleTest)
 
-add_executable(opdiff_tests
-  support/npz.cpp support/support.cpp
-  core/convert_test.cpp core/random_test.cpp core/tensor_test.cpp
-  ops/case_test.cpp
-  reference/reference_test.cpp
-  fixtures/inputs_test.cpp fixtures/plan_test.cpp
-  tolerance/compare_test.cpp tolerance/paths_test.cpp tolerance/tensor_core_test.cpp
-  targets/faulty_test.cpp targets/sound_test.cpp
-  check/guards_test.cpp check/locate_test.cpp check/run_test.cpp
-  report/report_test.cpp
-  frontends/cli_test.cpp)
-target_include_directories(opdiff_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_definitions(opdiff_tests PRIVATE OPDIFF_COMMAND="$<TARGET_FILE:opdiff>")
-target_link_libraries(opdiff_tests PRIVATE
-  opdiff_check opdiff_report Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json pugixml::pugixml
-  GTest::gmock_main LibArchive::LibArchive ${MPFR_LIBRARY})
-add_dependencies(opdiff_tests opdiff)
-gtest_discover_tests(opdiff_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+add_library(opdiff_test_support STATIC support/support.cpp)
+target_include_directories(opdiff_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(opdiff_test_support PUBLIC opdiff_jobs opdiff_report fmt::fmt GTest::gmock_main)
+
+function(opdiff_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE opdiff_test_support ${arg_USES})
+  add_dependencies(${name} opdiff)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+endfunction()
+
+opdiff_tests(opdiff_tests
+  SOURCES support/npz.cpp
+          core/convert_test.cpp core/random_test.cpp core/tensor_test.cpp
+          ops/case_test.cpp
+          reference/reference_test.cpp
+          fixtures/inputs_test.cpp fixtures/plan_test.cpp
+          tolerance/compare_test.cpp tolerance/paths_test.cpp tolerance/tensor_core_test.cpp
+          targets/faulty_test.cpp targets/sound_test.cpp targets/worker_test.cpp
+          check/guards_test.cpp check/locate_test.cpp check/run_test.cpp
+          jobs/recording_test.cpp
+          report/report_test.cpp
+          frontends/cli_test.cpp
+  USES Eigen3::Eigen nlohmann_json::nlohmann_json pugixml::pugixml LibArchive::LibArchive ${MPFR_LIBRARY})
+target_compile_definitions(opdiff_tests PRIVATE
+  OPDIFF_COMMAND="$<TARGET_FILE:opdiff>" OPDIFF_SOURCE="${PROJECT_SOURCE_DIR}")
+opdiff_module(testing targets/testing_module.cpp)
 
 # These headers are what a kernel's author includes, often under nvcc.
 add_library(opdiff_headers_as_cxx17 OBJECT targets/public_headers.cpp)
@@ -30,3 +41,7 @@ set_target_properties(opdiff_headers_as_cxx17 PROPERTIES CXX_STANDARD 17)
 add_test(NAME Reference.ProductBuildsShareNoCode
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/reference/product_symbols.sh
           $<TARGET_OBJECTS:opdiff_product_avx2> $<TARGET_OBJECTS:opdiff_product_avx512>)
+
+if(OPDIFF_HAS_CUDA)
+  add_subdirectory(gpu)
+endif()

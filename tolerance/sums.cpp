@@ -82,7 +82,7 @@ std::optional<TensorCoreChain> tensor_core_chain(Gpu gpu, const Path& path) {
 Summation three_tf32_sum() {
   const auto function = [](const MatrixView& a, const MatrixView& b) {
     constexpr Index step = 8;  // terms in one instruction
-    const TensorCoreChain chain{tensor_core(Gpu::a100, DType::tf32).value_or(TensorCore{})};
+    const TensorCoreChain chain{mma_sync_core(Gpu::a100, DType::tf32)};
     const auto split = [](const MatrixView& x) {
       const Matrix big = rounded({DType::tf32, Rounding::toward_zero}, x);
       return std::pair(big, rounded({DType::tf32, Rounding::ties_away}, x - big));

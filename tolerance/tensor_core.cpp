@@ -1,6 +1,7 @@
 #include <opdiff/tolerance/tensor_core.h>
 
 #include <opdiff/core/convert.h>
+#include <opdiff/core/errors.h>
 
 #include <algorithm>
 #include <array>
@@ -106,6 +107,15 @@ std::string_view name_of(Gpu gpu) {
   return std::array{"v100", "a100", "ada", "h100", "b200"}.at(static_cast<std::size_t>(gpu));
 }
 
+std::optional<Gpu> gpu_of_capability(int capability) {
+  if (capability == 70) return Gpu::v100;
+  if (capability == 80 || capability == 86) return Gpu::a100;
+  if (capability == 89) return Gpu::ada;
+  if (capability == 90) return Gpu::h100;
+  if (capability == 100) return Gpu::b200;
+  return {};
+}
+
 std::optional<TensorCore> tensor_core(Gpu gpu, DType operand) {
   const bool hopper_or_later = gpu >= Gpu::h100;
   const int aligned_bits = hopper_or_later ? 25 : 24;
@@ -123,7 +133,15 @@ std::optional<TensorCore> tensor_core(Gpu gpu, DType operand) {
   return {};
 }
 
-TensorCore fp8_on_fp16_units() { return {DType::fp16, 16, 25, 23, DType::fp32, true}; }
+TensorCore mma_sync_core(Gpu gpu, DType operand) {
+  const bool widened = gpu >= Gpu::h100 && size_of(operand) == 1;
+  std::optional<TensorCore> core = tensor_core(gpu, widened ? DType::fp16 : operand);
+  if (!core)
+    throw UsageError(std::string(name_of(gpu)) + " has no tensor core for " +
+                     std::string(name_of(operand)));
+  core->split_in_pairs = widened;
+  return *core;
+}
 
 void multiply_add(const TensorCore& core, Index m, Index n, Index k, RowsOf<const double> a,
                   RowsOf<const double> b, RowsOf<double> c) {

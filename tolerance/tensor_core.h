@@ -26,11 +26,15 @@ struct TensorCore {
   bool split_in_pairs = false;
 };
 
+/// The GPU whose arithmetic a compute capability has, as in 90 for 9.0; empty if it is not known.
+std::optional<Gpu> gpu_of_capability(int capability);
+
 /// The GPU's native instruction for the format, if it has one.
 std::optional<TensorCore> tensor_core(Gpu gpu, DType operand);
 
-/// What FP8 `mma.sync` does on Hopper and Blackwell, where it runs on the fp16 units.
-TensorCore fp8_on_fp16_units();
+/// What `mma.sync` does with a format that the GPU has. On Hopper and Blackwell it runs FP8 on the
+/// fp16 units; otherwise it is the native instruction.
+TensorCore mma_sync_core(Gpu gpu, DType operand);
 
 /// A row-major matrix.
 template <class Value>

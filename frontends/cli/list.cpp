@@ -38,7 +38,7 @@ void list_paths() {
 void list_targets() {
   fmt::print("Targets (* runs by default)\n");
   for (const TargetEntry& entry : all_targets()) {
-    fmt::print("  {}{}: {}\n", entry.name, entry.by_default ? "*" : "", entry.summary);
+    fmt::print("  {}{}: {}\n", entry.name, entry.run == Run::by_default ? "*" : "", entry.summary);
     try {
       for (const Kernel& kernel : entry.load()) {
         fmt::print("    {:<10} {}\n", kernel.op, fmt::join(kernel.paths, ", "));

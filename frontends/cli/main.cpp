@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include <cstdlib>
 #include <iostream>
 
 namespace opdiff::cli {
@@ -12,16 +13,19 @@ namespace {
 
 constexpr int could_not_judge = static_cast<int>(Verdict::unjudged);
 
-void add_run_options(CLI::App& run, RunArguments& arguments) {
-  Request& request = arguments.request;
+CLI::Option* add_value(CLI::App& command, const char* name, const char* type, const char* help,
+                       const std::function<void(const std::string&)>& take) {
+  return command.add_option_function<std::string>(name, take, help)->type_name(type);
+}
+
+/// The options that choose what to run.
+void add_selection(CLI::App& run, Request& request) {
   const auto names = [&](const char* name, std::vector<std::string>& values, const char* help) {
     return run.add_option(name, values, help)->type_name("NAME")->allow_extra_args(false);
   };
-  const auto value = [&](const char* name, const char* type, const char* help,
-                         const std::function<void(const std::string&)>& take) {
-    return run.add_option_function<std::string>(name, take, help)->type_name(type);
-  };
-  names("--target", request.targets, "What to judge (default: cpu, onednn, ggml)")->delimiter(',');
+  const auto value = std::bind_front(add_value, std::ref(run));
+  names("--target", request.targets, "What to judge (default: those that list marks with *)")
+      ->delimiter(',');
   const auto suite_options = {
       names("--op", request.ops, "Operators (default: all that the target has)")->delimiter(','),
       names("--path", request.paths, "Precision paths (default: the target's own)")->delimiter(','),
@@ -37,7 +41,11 @@ void add_run_options(CLI::App& run, RunArguments& arguments) {
             [&](const std::string& text) { request.seed = parse_seed(text); })};
   CLI::Option* cases = names("--case", request.cases, "Run this case alone")->type_name("TEXT");
   for (CLI::Option* option : suite_options) cases->excludes(option);
+}
 
+/// The options of every command that gives a verdict.
+void add_reporting(CLI::App& run, RunArguments& arguments) {
+  const auto value = std::bind_front(add_value, std::ref(run));
   run.add_option("--json", arguments.json, "Write a JSON report; - is standard output")
       ->type_name("FILE");
   run.add_option("--junit", arguments.junit, "Write a JUnit XML report")->type_name("FILE");
@@ -57,18 +65,29 @@ int dispatch(int argc, char** argv) {
 
   RunArguments arguments{.program = argv[0]};
   CLI::App* run = app.add_subcommand("run", "Judge kernels");
-  add_run_options(*run, arguments);
+  CLI::App* record = app.add_subcommand("record", "Save a small set of outputs, and judge them");
+  CLI::App* replay = app.add_subcommand("replay", "Judge saved outputs again");
+  record->add_option("file", arguments.recordings, "The new recording")
+      ->required()
+      ->expected(1)
+      ->allow_extra_args(false);
+  replay->add_option("files", arguments.recordings, "Recordings")->required();
+  for (CLI::App* command : {run, record}) add_selection(*command, arguments.request);
+  for (CLI::App* command : {run, record, replay}) add_reporting(*command, arguments);
   std::string topic;
   app.add_subcommand("list", "Show the operators, paths and targets")
       ->add_option("topic", topic, "operators, paths or targets (default: all)");
 
-  if (argc > 1 && argv[1][0] != '-') choose("command", argv[1], {"run", "list"});
+  if (argc > 1 && argv[1][0] != '-')
+    choose("command", argv[1], {"run", "list", "record", "replay"});
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : could_not_judge;
   }
   if (run->parsed()) return static_cast<int>(run_command(arguments));
+  if (record->parsed()) return static_cast<int>(record_command(arguments));
+  if (replay->parsed()) return static_cast<int>(replay_command(arguments));
   list_command(topic);
   return 0;
 }
@@ -77,6 +96,8 @@ int dispatch(int argc, char** argv) {
 }  // namespace opdiff::cli
 
 int main(int argc, char** argv) {
+  // A target's OpenMP threads would spin on the cores that judge its results.
+  setenv("OMP_WAIT_POLICY", "passive", 0);
   try {
     return opdiff::cli::dispatch(argc, argv);
   } catch (const std::exception& error) {

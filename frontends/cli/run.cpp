@@ -1,5 +1,6 @@
 #include "commands.h"
 
+#include <opdiff/jobs/recording/recording.h>
 #include <opdiff/report/json.h>
 #include <opdiff/report/junit.h>
 #include <opdiff/report/text.h>
@@ -13,6 +14,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <set>
 
 namespace opdiff::cli {
 namespace {
@@ -32,7 +34,7 @@ void write_text(const std::string& file, const std::string& text, std::ios::open
   std::ofstream stream;
   if (file != "-") stream.open(file, mode);
   if (!((file == "-" ? std::cout : stream) << text << std::flush)) {
-    throw UsageError(fmt::format("cannot write the report '{}': {}", file, std::strerror(errno)));
+    throw UsageError(fmt::format("cannot write '{}': {}", file, std::strerror(errno)));
   }
 }
 
@@ -41,19 +43,19 @@ void check_destinations(const RunArguments& arguments) {
   const auto place = [](const std::string& file) {
     return std::filesystem::absolute(file).lexically_normal();
   };
-  if (!arguments.json.empty() && !arguments.junit.empty() &&
-      place(arguments.json) == place(arguments.junit)) {
-    throw UsageError(fmt::format("--json and --junit both name '{}'", arguments.json));
+  std::set<std::filesystem::path> taken;
+  for (const std::string& file : arguments.recordings) taken.insert(place(file));
+  for (const std::string& file : {arguments.json, arguments.junit}) {
+    if (!file.empty() && !taken.insert(place(file)).second) {
+      throw UsageError(fmt::format("two of the files given are both '{}'", file));
+    }
   }
   for (const std::string& file : {arguments.json, arguments.junit}) {
     if (!file.empty()) write_text(file, "", std::ios::app);
   }
 }
 
-}  // namespace
-
-Verdict run_command(const RunArguments& arguments) {
-  Plan plan = make_plan(arguments.request);
+Verdict judge(Plan plan, const RunArguments& arguments) {
   plan.report.program = arguments.program;
   check_destinations(arguments);
 
@@ -81,6 +83,34 @@ Verdict run_command(const RunArguments& arguments) {
   if (!arguments.json.empty()) write_text(arguments.json, to_json(report), std::ios::trunc);
   if (!arguments.junit.empty()) write_text(arguments.junit, to_junit(report), std::ios::trunc);
   return report.verdict();
+}
+
+}  // namespace
+
+Verdict run_command(const RunArguments& arguments) {
+  return judge(make_plan(arguments.request), arguments);
+}
+
+Verdict record_command(const RunArguments& arguments) {
+  const std::filesystem::path file = arguments.recordings.front();
+  const Plan plan = make_plan(arguments.request);
+  // It may be the only copy from a machine that is hard to come by.
+  if (std::filesystem::exists(file)) {
+    throw UsageError(fmt::format("'{}' exists; remove it or choose another name", file.string()));
+  }
+  if (!std::filesystem::is_directory(std::filesystem::absolute(file).parent_path())) {
+    throw UsageError(fmt::format("cannot write '{}': its folder does not exist", file.string()));
+  }
+  check_destinations(arguments);
+  write_text(std::filesystem::absolute(file), to_json(record(plan)), std::ios::trunc);
+  return replay_command(arguments);
+}
+
+Verdict replay_command(const RunArguments& arguments) {
+  std::vector<Recording> recordings;
+  recordings.reserve(arguments.recordings.size());
+  for (const std::string& file : arguments.recordings) recordings.push_back(read_recording(file));
+  return judge(plan_replay(recordings), arguments);
 }
 
 }  // namespace opdiff::cli

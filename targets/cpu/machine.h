@@ -25,6 +25,8 @@ using MachineFor = std::function<std::optional<Machine>(const Path&)>;
 
 /// Serial fp32 sums.
 Machine plain_machine(const Path& path);
+/// The same with fused multiply-adds.
+Machine fused_fp32_machine();
 
 /// In row-major order.
 Floats load(const Tensor& tensor);

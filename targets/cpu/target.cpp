@@ -24,7 +24,7 @@ Sweep full_sweep(const Rope& /*rope*/, const Path& /*path*/) {
   return {{"pairing", {"half", "interleaved"}},
           {"base", {"10000", "500000", "1000"}},
           {"rotary_dim", {"none", "none", "6", "32"}},
-          {"max_position", {}},
+
           flag("table"),
           {"table_dtype", {"none", "none", "fp32"}},
           {"kv_heads", {"none", "none", "2"}},
@@ -33,7 +33,7 @@ Sweep full_sweep(const Rope& /*rope*/, const Path& /*path*/) {
 }
 
 Sweep full_sweep(const Gemm& /*gemm*/, const Path& path) {
-  return {{"batch", {"none", "none", "3"}},
+  return {{"batch", {"none", "none", "3", "1"}},
           {"alpha", {"1", "0.7", "-2.5"}},
           {"beta", {"0", "1", "-0.6"}},
           flag("bias"),
@@ -46,14 +46,15 @@ Sweep full_sweep(const Gemm& /*gemm*/, const Path& path) {
 }
 
 Sweep full_sweep(const Attention& /*attention*/, const Path& path) {
-  return {{"kv_groups", {"1", "2", "3"}},
-          {"causal", {"none", "top_left", "bottom_right"}},
-          {"window", {"none", "none", "5", "100"}},
-          {"scale", {"none", "0.05", "0.3"}},
-          flag("lse"),
-          result_formats(path),
-          {"layout", {"bhld", "blhd"}},
-          paddings()};
+  return {
+      {"kv_groups", {"1", "2", "3"}},
+      {"causal", {"none", "top_left", "bottom_right"}},
+      {"window", {"none", "none", "none", "5", "128", "200"}},
+      {"scale", {"none", "0.05", "0.3"}},
+      flag("lse"),
+      path.is_fp8() ? Range{"out_dtype", {"none", "fp32", "fp16", "e4m3fn"}} : result_formats(path),
+      {"layout", {"bhld", "blhd"}},
+      paddings()};
 }
 
 std::vector<std::string> paths_of(const MachineFor& machine_for) {

@@ -3,26 +3,12 @@
 #include <opdiff/targets/cpu/kernels.h>
 #include <opdiff/tolerance/sums.h>
 
-#include <algorithm>
-#include <cmath>
-
 namespace opdiff::emulated {
 namespace {
 
-/// fp32 does not use the tensor cores.
-void fused_multiply_add(Index m, Index n, Index k, const float* a, const float* b, float* c) {
-  for (Index i = 0; i < m; ++i) {
-    for (Index t = 0; t < k; ++t) {
-      for (Index j = 0; j < n; ++j) {
-        c[(i * n) + j] = std::fma(a[(i * k) + t], b[(t * n) + j], c[(i * n) + j]);
-      }
-    }
-  }
-}
-
 std::optional<cpu::Machine> machine_of(Gpu gpu, const Path& path) {
   cpu::Machine machine = cpu::plain_machine(path);
-  if (path.operand == DType::fp32) return cpu::Machine{fused_multiply_add, machine.operand};
+  if (path.operand == DType::fp32) return cpu::fused_fp32_machine();
   const std::optional<TensorCoreChain> chain = tensor_core_chain(gpu, path);
   if (!chain) return {};
   if (path.operand == DType::tf32 && machine.operand.rounding == Rounding::nearest_even) {

@@ -35,7 +35,7 @@ Sweep rope_claims(const Path& /*path*/) {
   return {{"pairing", {"interleaved", "half"}},
           {"base", {"10000", "500000", "1000"}},
           {"rotary_dim", {"none", "none", "6", "32"}},
-          {"max_position", {}},
+
           {"inplace", {"false", "true"}},
           {"pad", {"0", "8", "1"}}};
 }
@@ -55,7 +55,7 @@ Outcome run_gemm(const Case& c, const Tensors& inputs, const Tensors& outputs) {
 Sweep gemm_claims(const Path& /*path*/) {
   return {{"trans_b", {"true"}},
           {"out_dtype", {"fp32"}},
-          {"batch", {"none", "none", "3"}},
+          {"batch", {"none", "none", "3", "1"}},
           {"pad", {"0", "8", "1"}}};
 }
 
@@ -98,7 +98,7 @@ Sweep attention_claims(const Path& /*path*/) {
           {"out_dtype", {"fp32"}},
           {"kv_groups", {"1", "2", "3"}},
           {"causal", {"none", "top_left", "bottom_right"}},
-          {"window", {"none", "none", "5", "100"}},
+          {"window", {"none", "none", "none", "5", "128", "200"}},
           {"scale", {"none", "0.05", "0.3"}}};
 }
 

@@ -144,7 +144,7 @@ std::vector<std::string> available_paths() {
 Sweep claims(const Path& path) {
   const std::vector<std::string> flag = {"false", "true"};
   Sweep sweep = {
-      {"batch", {"none", "none", "3"}},
+      {"batch", {"none", "none", "3", "1"}},
       {"alpha", {"1", "0.7", "-2.5"}},
       {"beta", {"0", "1", "-0.6"}},
       {"bias", flag},

@@ -32,7 +32,7 @@ Kernel picky(const std::function<bool(const Case&)>& declines) {
   Kernel kernel = kernel_of("cpu", "gemm");
   kernel.run = [=, sound = kernel.run](const Case& c, const Tensors& inputs,
                                        const Tensors& outputs) {
-    return declines(c) ? Unsupported{"not today"} : sound(c, inputs, outputs);
+    return declines(c) ? Outcome(Unsupported{"not today"}) : sound(c, inputs, outputs);
   };
   return kernel;
 }
@@ -42,7 +42,7 @@ TEST(Run, SkippedCasesAreReported) {
       quick_suite(picky([](const Case& c) { return c.settings[0].value == "2"; }), "bf16",
                   {"m=2,3", "n=8", "k=8"});
   EXPECT_EQ(section.verdict, Verdict::passed);
-  EXPECT_THAT(section.not_covered, ElementsAre(HasSubstr("cases unsupported: not today")));
+  EXPECT_THAT(section.not_covered, testing::Contains(HasSubstr("cases unsupported: not today")));
 }
 
 TEST(Run, SkippingAWholeFamilyIsNoPass) {
@@ -111,6 +111,16 @@ TEST(Run, AttentionToOneKeyIsRightlyACopyOfV) {
                   "attention path=bf16 batch=1 heads=2 q_len=1 kv_len=1 dim=8")
                 .status,
             Status::passed);
+}
+
+TEST(Run, ANamedTargetCannotSkipANamedCaseAndOtherSkipsAreNoted) {
+  const std::vector<std::string> targets = {"cpu", "emulated:a100"};
+  EXPECT_THAT(
+      refusal([&] { make_plan({.targets = targets, .cases = {"gemm path=fp8 m=1 n=1 k=1"}}); }),
+      HasSubstr("nothing to run for gemm on fp8: emulated:a100 has"));
+  EXPECT_THAT(
+      make_plan({.targets = targets, .ops = {"rope"}, .paths = {"fp8", "bf16"}}).report.not_covered,
+      ElementsAre("emulated:a100 has no rope on fp8"));
 }
 
 TEST(Run, WhatIsAskedForByNameMustRun) {

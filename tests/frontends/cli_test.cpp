@@ -92,9 +92,8 @@ TEST_F(Cli, MistakesExitWithTwoAndNameTheValueAndTheChoices) {
       {"run --op gemm --set m=1000000 --set n=1000000", "GiB of memory"},
       {"run --frobnicate", "--frobnicate"},
       {std::string("run --seed 1") + small_case, "excludes"},
-      {std::string("run --json missing/report.json") + small_case,
-       "cannot write the report 'missing/"},
-      {std::string("run --json a --junit ./a") + small_case, "both name 'a'"},
+      {std::string("run --json missing/report.json") + small_case, "cannot write 'missing/"},
+      {std::string("run --json a --junit ./a") + small_case, "are both './a'"},
   };
   for (const auto& [arguments, message] : mistakes) {
     const Result result = opdiff(arguments);
@@ -116,6 +115,27 @@ TEST_F(Cli, WritesJsonAndJunit) {
   EXPECT_EQ(identity["threads"], 1);
   EXPECT_EQ(identity["simd"], "baseline");
   EXPECT_THAT(piped.err, HasSubstr("PASSED"));
+}
+
+TEST_F(Cli, ARecordingIsJudgedAgainAndNeverOverwritten) {
+  const std::string record = "record saved.json --target faulty:gemm-tf32";
+  EXPECT_EQ(opdiff(record).status, 1);
+  const std::string saved = contents("saved.json");
+  EXPECT_THAT(opdiff("replay saved.json").out, HasSubstr("FAIL  faulty:gemm-tf32"));
+  EXPECT_THAT(opdiff(record).err, HasSubstr("'saved.json' exists"));
+  EXPECT_EQ(opdiff("replay saved.json --json saved.json").status, 2);
+  EXPECT_EQ(contents("saved.json"), saved);
+}
+
+TEST_F(Cli, AGpuTargetWithNoGpuExitsWithOneLine) {
+  for (const std::string target : {"cuda", "cublas", "cublas:default-reduction", "cudnn"}) {
+    const Result result = shell("CUDA_VISIBLE_DEVICES= \"$opdiff\" run --target " + target);
+    EXPECT_EQ(result.status, 2);
+    EXPECT_THAT(result.err, testing::MatchesRegex("opdiff: " + target + " is absent: [^\n]+\n"));
+  }
+  const Result by_default = shell("CUDA_VISIBLE_DEVICES= \"$opdiff\" run --op rope --path fp16");
+  EXPECT_EQ(by_default.status, 0);
+  EXPECT_THAT(by_default.out, HasSubstr("not covered: cublas is absent: "));
 }
 
 TEST_F(Cli, AMistakeLeavesAnEarlierReportAlone) {

@@ -39,7 +39,7 @@ TEST(CaseText, BadTextIsRefusedWithTheValueAndTheChoices) {
       {gemm + "alpha=0", "alpha other than 0"},
       {gemm + "out_dtype=e4m3fn", "choose from: fp32, bf16, fp16"},
       {gemm + "inputs=peaked", "unknown gemm inputs 'peaked'; choose from: scale-probe,"},
-      {gemm + "inputs=scale-probe", "does not apply"},
+      {attention + "inputs=scale-probe", "does not apply"},
       {gemm + "inputs=layout-probe part=4", "has no part 4 here; choose from: 0"},
       {gemm + "seed=-1", "seed must be a whole number"},
       {rope + "dim=8", "rope needs pairing; choose from: interleaved, half"},

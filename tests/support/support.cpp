@@ -5,6 +5,7 @@
 #include <opdiff/targets/registry.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace opdiff::test {
 
@@ -16,6 +17,15 @@ Limits::Limits(SimdLevel level, int threads) {
 Limits::~Limits() {
   limit_simd(SimdLevel::avx512);
   limit_threads(0);
+}
+
+void WithTarget::require(std::string_view name) {
+  try {
+    load_target(name);
+  } catch (const UsageError& absence) {
+    if (std::getenv("OPDIFF_TEST_ALL_TARGETS") != nullptr) FAIL() << absence.what();
+    GTEST_SKIP() << absence.what();
+  }
 }
 
 std::vector<SimdLevel> all_simd_levels() {

@@ -22,6 +22,12 @@ class Limits {
   ~Limits();
 };
 
+class WithTarget : public testing::Test {
+ protected:
+  /// From `SetUp`: skips the test if the target is absent, unless OPDIFF_TEST_ALL_TARGETS is set.
+  static void require(std::string_view name);
+};
+
 std::vector<SimdLevel> all_simd_levels();
 
 /// The message of the `UsageError` that `action` throws.

@@ -69,6 +69,19 @@ TEST(FaultyTargets, TheOtherPairingIsNamedOnEveryPath) {
   }
 }
 
+TEST(FaultyTargets, OneKeyTooManyShowsInALongWindow) {
+  const Kernel kernel = kernel_of("faulty:attention-wide-window", "attention");
+  const std::vector<std::vector<std::string>> requests = {
+      {"causal=bottom_right", "q_len=1", "kv_len=8192", "window=4096"},
+      {"causal=top_left", "window=9000"}};
+  for (std::vector<std::string> settings : requests) {
+    settings.insert(settings.end(), {"batch=1", "heads=1", "kv_groups=1", "dim=16"});
+    const Section section = quick_suite(kernel, "fp8", settings);
+    ASSERT_EQ(section.verdict, Verdict::failed);
+    EXPECT_EQ(section.causes[0].finding.kind, Kind::mask) << shown(section);
+  }
+}
+
 TEST(FaultyTargets, ANumericFailureShowsItsWorstElementsAndTheirCluster) {
   const CaseResult result =
       judge(kernel_of("faulty:gemm-narrow-edge", "gemm"), "gemm path=bf16 m=40 n=67 k=300");

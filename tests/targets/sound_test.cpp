@@ -1,24 +1,7 @@
 #include "support/support.h"
 
-#include <opdiff/targets/registry.h>
-
-#include <cstdlib>
-
 namespace opdiff::test {
 namespace {
-
-/// Skips a test whose target is absent, unless OPDIFF_TEST_ALL_TARGETS is set, as it is in CI.
-class WithTarget : public testing::Test {
- protected:
-  static void require(std::string_view name) {
-    try {
-      load_target(name);
-    } catch (const UsageError& absence) {
-      if (std::getenv("OPDIFF_TEST_ALL_TARGETS") != nullptr) FAIL() << absence.what();
-      GTEST_SKIP() << absence.what();
-    }
-  }
-};
 
 class Sound : public WithTarget, public testing::WithParamInterface<std::string> {
   void SetUp() override { require(GetParam()); }

@@ -129,8 +129,8 @@ TEST(Tolerance, Fp32AttentionMayUseThreeTf32Products) {
       const auto right = split(b, k * n);
       std::vector<double> sums(c, c + (m * n));
       for (const auto& [i, j] : {std::pair(1, 0), {0, 1}, {0, 0}}) {
-        multiply_add(tensor_core(Gpu::h100, DType::tf32).value_or(TensorCore{}), m, n, k,
-                     {left[i].data(), k}, {right[j].data(), n}, {sums.data(), n});
+        multiply_add(mma_sync_core(Gpu::h100, DType::tf32), m, n, k, {left[i].data(), k},
+                     {right[j].data(), n}, {sums.data(), n});
       }
       std::ranges::copy(sums, c);
     };

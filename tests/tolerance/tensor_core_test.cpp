@@ -42,8 +42,7 @@ Measured measured_by(const std::string& stem) {
   const Gpu gpu = gpus.at(gpu_name);
   const DType operand =
       choose_named("format", format == "e4m3" ? "e4m3fn" : format, all_formats()).dtype;
-  const bool widened = stem.ends_with("mmasync") && gpu >= Gpu::h100;
-  return {operand, widened ? fp8_on_fp16_units() : core_of(gpu, operand)};
+  return {operand, stem.ends_with("wgmma") ? core_of(gpu, operand) : mma_sync_core(gpu, operand)};
 }
 
 /// How many rows come out with the measured bits, in a whole vector and in the lane left over.
@@ -127,7 +126,8 @@ TEST(TensorCore, AMatrixProductIsItsDotProducts) {
   const Random random("product");
   const auto a = read_values(draw_tensor(random, {"a", DType::e4m3fn, {m, k}}, {}));
   const Tensor b = draw_tensor(random, {"b", DType::e4m3fn, {k, n}}, {});
-  for (const TensorCore& core : {core_of(Gpu::ada, DType::e4m3fn), fp8_on_fp16_units()}) {
+  for (const TensorCore& core :
+       {core_of(Gpu::ada, DType::e4m3fn), mma_sync_core(Gpu::h100, DType::e4m3fn)}) {
     std::vector<double> c(m * n, 0.5);
     multiply_add(core, m, n, k, {a.data(), k}, {read_values(b).data(), n}, {c.data(), n});
     for (Index i = 0; i < m * n; ++i) {

@@ -1,0 +1,49 @@
+#include <opdiff/targets/cpu/kernels.h>
+#include <opdiff/targets/cuda/kernels/kernels.h>
+#include <opdiff/targets/module.h>
+
+#include <algorithm>
+
+namespace opdiff::cuda {
+namespace {
+
+template <class Op>
+Kernel kernel(Place place, const Device& device, const std::vector<std::string>& paths) {
+  const auto run = [=](const Case& c, const Tensors& inputs, const Tensors& outputs) -> Outcome {
+    // RoPE and attention compute in fp32, which suits any path; the GEMM needs its operands'
+    // format.
+    const bool takes = std::ranges::any_of(paths, [&](const std::string& name) {
+      const Path& own = find_path(name);
+      return std::is_same_v<Op, Gemm> ? own.operand == c.path.operand
+                                      : own.storage == c.path.storage;
+    });
+    if (!takes) return Unsupported{"has no kernel for " + std::string(c.path.name)};
+    return on_copies(place, inputs, outputs, [&](const Tensors& in, const Tensors& out) {
+      return launch(place, read<Op>(c), c.path, in, out);
+    });
+  };
+  return {.op = std::string(Op::name),
+          .paths = paths,
+          .claims = [](const Path& path) { return cpu::full_sweep(Op(), path); },
+          .run = run,
+          .deterministic = true,
+          .reentrant = place == Place::host,
+          .identity = device.identity};
+}
+
+}  // namespace
+}  // namespace opdiff::cuda
+
+void opdiff_add_kernels(std::string_view target, std::vector<opdiff::Kernel>& kernels) {
+  using namespace opdiff;
+  using namespace opdiff::cuda;
+  const Place place = target == "cuda:on-host" ? Place::host : Place::device;
+  const Device device = place == Place::device
+                            ? open_device()
+                            : Device{90, {{"device", "host"}, {"capability", "90"}}};
+  std::vector<std::string> products = {"tf32", "bf16", "fp16"};
+  if (device.capability >= 89) products.emplace_back("fp8-fast-accum");
+  kernels = {kernel<Rope>(place, device, {"fp32", "bf16", "fp16"}),
+             kernel<Gemm>(place, device, products),
+             kernel<Attention>(place, device, {"fp32", "bf16", "fp16"})};
+}

@@ -1,0 +1,25 @@
+// A GEMM that faults the CUDA context when m is 13, and otherwise writes just before its result.
+#include <opdiff/ops/gemm.h>
+#include <opdiff/targets/cuda/device.h>
+#include <opdiff/targets/module.h>
+
+#include <cuda_runtime.h>
+
+namespace {
+
+__global__ void store_one(volatile float* address) { *address = 1; }
+
+}  // namespace
+
+void opdiff_add_kernels(std::string_view, std::vector<opdiff::Kernel>& kernels) {
+  using namespace opdiff;
+  cuda::open_device();
+  const auto run = [](const Case& c, const Tensors& inputs, const Tensors& outputs) {
+    return cuda::on_copies(
+        cuda::Place::device, inputs, outputs, [&](const Tensors&, const Tensors& out) {
+          store_one<<<1, 1>>>(read<Gemm>(c).m == 13 ? nullptr : out["c"].as<float>() - 1);
+          return Outcome();
+        });
+  };
+  kernels.push_back({"gemm", {"fp32"}, [](const Path&) { return Sweep(); }, run});
+}
