@@ -40,7 +40,7 @@ Field plain_field(std::string_view name, Value& value, std::string_view meaning,
 
 template <class Value, class Parse, class Show = std::identity>
 Field optional_field(std::string_view name, std::optional<Value>& value, std::string_view meaning,
-                     Parse parse, Show show = {}) {
+                     const Parse& parse, Show show = {}) {
   return {name,
           Field::Role::option,
           meaning,

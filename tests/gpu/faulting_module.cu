@@ -1,13 +1,15 @@
 // A GEMM that faults the CUDA context when m is 13, and otherwise writes just before its result.
 #include <opdiff/ops/gemm.h>
-#include <opdiff/targets/cuda/device.h>
 #include <opdiff/targets/module.h>
-
-#include <cuda_runtime.h>
+#include <opdiff/targets/cuda/kernels/grid.cuh>
 
 namespace {
 
-__global__ void store_one(volatile float* address) { *address = 1; }
+struct StoreOne {
+  float* address;
+
+  OPDIFF_SHARED void operator()(opdiff::Index) const { *address = 1; }
+};
 
 }  // namespace
 
@@ -17,7 +19,8 @@ void opdiff_add_kernels(std::string_view, std::vector<opdiff::Kernel>& kernels) 
   const auto run = [](const Case& c, const Tensors& inputs, const Tensors& outputs) {
     return cuda::on_copies(
         cuda::Place::device, inputs, outputs, [&](const Tensors&, const Tensors& out) {
-          store_one<<<1, 1>>>(read<Gemm>(c).m == 13 ? nullptr : out["c"].as<float>() - 1);
+          cuda::launch_on_device(
+              1, StoreOne{read<Gemm>(c).m == 13 ? nullptr : out["c"].as<float>() - 1});
           return Outcome();
         });
   };

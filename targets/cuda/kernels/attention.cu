@@ -1,6 +1,7 @@
 #include <opdiff/targets/cuda/kernels/kernels.h>
 #include <opdiff/targets/cuda/kernels/view.cuh>
 
+#include <array>
 #include <cmath>
 
 namespace opdiff::cuda {
@@ -42,12 +43,12 @@ struct AttentionBody : Arguments {
         dim - first_channel < tile_channels ? dim - first_channel : tile_channels;
     const Index end = query + highest < kv_len ? query + highest + 1 : kv_len;
 
-    float sums[tile_channels] = {};
+    std::array<float, tile_channels> sums{};
     float top = -INFINITY;
     float total = 0;
     for (Index first = query + lowest > 0 ? query + lowest : 0; first < end; first += tile_keys) {
       const Index keys = end - first < tile_keys ? end - first : tile_keys;
-      float scores[tile_keys];
+      std::array<float, tile_keys> scores;
       float new_top = top;
       for (Index j = 0; j < keys; ++j) {
         scores[j] = score(q.at<Element>(item, head, query, 0),

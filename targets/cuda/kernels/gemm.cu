@@ -2,7 +2,7 @@
 #include <opdiff/targets/cuda/kernels/kernels.h>
 #include <opdiff/targets/cuda/kernels/view.cuh>
 
-#include <type_traits>
+#include <array>
 
 namespace opdiff::cuda {
 namespace {
@@ -44,7 +44,7 @@ struct Arguments {
 /// `Code` is an unsigned integer as wide as an operand.
 template <DType operand, class Code>
 struct GemmBody : Arguments {
-  static constexpr int per_word = 4 / sizeof(Code);
+  static constexpr Index per_word = 4 / sizeof(Code);
 
   OPDIFF_SHARED Index warps() const { return batches * ceil_div(m, tile_m) * ceil_div(n, tile_n); }
 
@@ -80,24 +80,24 @@ struct GemmBody : Arguments {
     const Index top = warp / ceil_div(n, tile_n) % ceil_div(m, tile_m) * tile_m;
     const Index batch = warp / ceil_div(n, tile_n) / ceil_div(m, tile_m);
 
-    Fragment lanes[count] = {};
+    std::array<Fragment, count> lanes{};
     for (Index start = 0; start < k; start += 8 * per_word) {
       for (int l = 0; l < count; ++l) {
-        const int group = (first_lane + l) / 4;
-        for (int half = 0; half < 2; ++half) {
+        const Index group = (first_lane + l) / 4;
+        for (Index half = 0; half < 2; ++half) {
           const Index first = start + (((4 * half) + ((first_lane + l) % 4)) * per_word);
-          for (int lower = 0; lower < 2; ++lower) {
+          for (Index lower = 0; lower < 2; ++lower) {
             const Index row = top + group + (8 * lower);
             lanes[l].a[(2 * half) + lower] = word(a, batch, row, 0, row < m, first, a.strides[3]);
           }
           lanes[l].b[half] = word(b, batch, 0, left + group, left + group < n, first, b.strides[2]);
         }
       }
-      mma<operand>(lanes);
+      mma<operand>(lanes.data());
     }
     for (int l = 0; l < count; ++l) {
-      const int lane = first_lane + l;
-      for (int i = 0; i < 4; ++i) {
+      const Index lane = first_lane + l;
+      for (Index i = 0; i < 4; ++i) {
         finish(batch, top + (lane / 4) + (i / 2 * 8), left + (lane % 4 * 2) + (i % 2),
                lanes[l].c[i]);
       }

@@ -5,6 +5,7 @@
 #include <opdiff/targets/cuda/device.h>
 
 #include <cuda_runtime.h>
+#include <device_launch_parameters.h>
 
 #define OPDIFF_SHARED __host__ __device__ __forceinline__
 
@@ -13,16 +14,18 @@ namespace opdiff::cuda {
 constexpr int block_threads = 128;
 
 template <class Body>
-__global__ void __launch_bounds__(block_threads) grid_kernel(const Body body) {
+__global__ void grid_kernel(const Body body) {
   body((Index{blockIdx.x} * block_threads) + threadIdx.x);
 }
 
 template <class Body>
-void launch_on_device(Index threads, const Body& body) {
+void launch_on_device(Index threads, Body body) {
   const Index blocks = ceil_div(threads, block_threads);
   if (blocks > 0x7fffffff) throw std::runtime_error("the grid has more than 2^31 blocks");
-  grid_kernel<<<static_cast<unsigned>(blocks), block_threads>>>(body);
-  check(cudaGetLastError(), "the launch");
+  void* argument = &body;
+  check(
+      cudaLaunchKernel(grid_kernel<Body>, static_cast<unsigned>(blocks), block_threads, &argument),
+      "cudaLaunchKernel");
 }
 
 /// Calls `body(thread)` for whole blocks, so for some threads past `threads` too, in either place.

@@ -1,7 +1,10 @@
 #include <opdiff/targets/cuda/kernels/kernels.h>
 #include <opdiff/targets/cuda/kernels/view.cuh>
 
+#include <array>
 #include <cmath>
+#include <cstring>
+#include <type_traits>
 
 namespace opdiff::cuda {
 namespace {
@@ -9,11 +12,6 @@ namespace {
 constexpr int vector_bytes = 16;
 /// A thread's sines and cosines serve this many heads, which leaves memory as the limit.
 constexpr int heads_per_thread = 8;
-
-template <class Element, int width>
-struct alignas(sizeof(Element) * width) Vector {
-  Element values[width];
-};
 
 struct Arguments {
   View x, y, cos, sin;  ///< the tables have no data if the angles are computed
@@ -25,13 +23,22 @@ struct Arguments {
 /// A thread rotates `width` pairs, held in two vectors, or copies one vector beyond the pairs.
 template <class Element, int width, Pairing pairing>
 struct RopeBody : Arguments {
-  using Chunk = Vector<Element, width>;
+  /// What one access moves. The compiler would split a copy of a struct of 16-bit floats.
+  using Chunk = std::conditional_t<width == 1, Element, uint4>;
 
   OPDIFF_SHARED Index slots() const { return (dim - pairs) / width; }
   OPDIFF_SHARED Index groups() const { return ceil_div(heads, heads_per_thread); }
 
   OPDIFF_SHARED static Chunk& chunk(const View& view, Index token, Index head, Index channel) {
     return *reinterpret_cast<Chunk*>(view.at<Element>(0, token, head, channel));
+  }
+
+  OPDIFF_SHARED static void put(Chunk& place, const Chunk& value) {
+#ifdef __CUDA_ARCH__
+    __stwb(&place, value);  // a plain store, which the compiler cannot split
+#else
+    place = value;
+#endif
   }
 
   OPDIFF_SHARED void operator()(Index thread) const {
@@ -48,8 +55,8 @@ struct RopeBody : Arguments {
       return;
     }
 
-    float cosines[width];
-    float sines[width];
+    std::array<float, width> cosines;
+    std::array<float, width> sines;
     const std::int64_t position = positions[token];
     for (int i = 0; i < width; ++i) {
       if (cos.data != nullptr) {
@@ -66,19 +73,20 @@ struct RopeBody : Arguments {
     const Index low = half ? first_pair : 2 * first_pair;
     const Index high = low + (half ? pairs : width);
     for (Index head = first_head; head < end_head; ++head) {
-      Chunk both[2] = {chunk(x, token, head, low), chunk(x, token, head, high)};
+      std::array<Chunk, 2> both = {chunk(x, token, head, low), chunk(x, token, head, high)};
+      std::array<Element, std::size_t{2} * width> values;
+      memcpy(static_cast<void*>(&values), &both, sizeof both);
       for (int i = 0; i < width; ++i) {
-        const int u_at = half ? i : 2 * i;
-        const int v_at = half ? width + i : (2 * i) + 1;
-        Element& u = both[u_at / width].values[u_at % width];
-        Element& v = both[v_at / width].values[v_at % width];
+        Element& u = values[half ? i : 2 * i];
+        Element& v = values[half ? width + i : (2 * i) + 1];
         const auto old_u = static_cast<float>(u);
         const auto old_v = static_cast<float>(v);
         u = Element((old_u * cosines[i]) - (old_v * sines[i]));
         v = Element((old_u * sines[i]) + (old_v * cosines[i]));
       }
-      chunk(y, token, head, low) = both[0];
-      chunk(y, token, head, high) = both[1];
+      memcpy(static_cast<void*>(&both), &values, sizeof both);
+      put(chunk(y, token, head, low), both[0]);
+      put(chunk(y, token, head, high), both[1]);
     }
   }
 };

@@ -6,13 +6,15 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <array>
+
 namespace opdiff::cuda {
 
 /// Four axes; a tensor with fewer gets leading ones of stride 0.
 struct View {
   std::byte* data = nullptr;
   DType dtype = DType::fp32;
-  Index strides[4] = {};
+  std::array<Index, 4> strides{};
 
   View() = default;
   explicit View(const Tensor& tensor) : data(tensor.data), dtype(tensor.dtype) {
