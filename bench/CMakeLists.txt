@@ -7,5 +7,5 @@ add_dependencies(opdiff_bench opdiff)
 
 if(OPDIFF_HAS_CUDA)
   add_executable(opdiff_gpu_bench gpu_rope.cpp)
-  target_link_libraries(opdiff_gpu_bench PRIVATE opdiff_check opdiff_cuda_kernels benchmark::benchmark_main)
+  target_link_libraries(opdiff_gpu_bench PRIVATE opdiff_check opdiff_cuda_kernels benchmark::benchmark)
 endif()

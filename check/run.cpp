@@ -34,7 +34,7 @@ std::vector<Target> load_targets(const Request& request, Report& report) {
     if (!request.targets.empty() || entry.run != Run::by_default) continue;
     try {
       targets.push_back({entry.name, entry.load()});
-    } catch (const UsageError& absence) {
+    } catch (const TargetAbsent& absence) {
       report.not_covered.emplace_back(absence.what());
     }
   }

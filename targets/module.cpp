@@ -22,7 +22,7 @@ std::filesystem::path own_folder() {
 std::filesystem::path find_module(std::string_view target, std::string_view remedy) {
   std::filesystem::path file =
       own_folder() / "modules" / fmt::format("{}.so", target.substr(0, target.find(':')));
-  if (!std::filesystem::exists(file)) throw UsageError(std::string(remedy));
+  if (!std::filesystem::exists(file)) throw TargetAbsent(std::string(remedy));
   return file;
 }
 
@@ -30,7 +30,7 @@ std::vector<Kernel> load_module(const std::filesystem::path& file, std::string_v
   // Never closed: the kernels point into it.
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = handle != nullptr ? dlsym(handle, "opdiff_add_kernels") : nullptr;
-  if (entry == nullptr) throw UsageError(dlerror());
+  if (entry == nullptr) throw TargetAbsent(dlerror());
   std::vector<Kernel> kernels;
   reinterpret_cast<decltype(&opdiff_add_kernels)>(entry)(target, kernels);
   return kernels;

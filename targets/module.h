@@ -14,10 +14,10 @@ namespace opdiff {
 std::filesystem::path own_folder();
 
 /// The module of the target "name" or "name:variant": modules/<name>.so in that folder. Throws
-/// `UsageError` with `remedy` if it was not built.
+/// `TargetAbsent` with `remedy` if it was not built.
 std::filesystem::path find_module(std::string_view target, std::string_view remedy);
 
-/// The target's kernels. Throws `UsageError` with the loader's reason, or the module's own.
+/// The target's kernels. Throws `TargetAbsent` with the loader's reason, or the module's own.
 std::vector<Kernel> load_module(const std::filesystem::path& file, std::string_view target);
 
 }  // namespace opdiff

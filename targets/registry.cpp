@@ -16,8 +16,10 @@ TargetEntry module_entry(const std::string& name, const char* summary, const cha
   const auto kernels = [=] {
     try {
       return load(find_module(name, remedy), name);
-    } catch (const UsageError& reason) {
-      throw UsageError(name + " is absent: " + reason.what());
+    } catch (const TargetAbsent& reason) {
+      throw TargetAbsent(name + " is absent: " + reason.what());
+    } catch (const std::exception& error) {
+      throw UsageError(name + " could not start: " + error.what());
     }
   };
   return {name, summary, kernels, run};

@@ -10,7 +10,7 @@ enum class Run : std::uint8_t { on_request, by_default };
 struct TargetEntry {
   std::string name;
   std::string summary;
-  /// Throws `UsageError`, saying how to get it, if the target is absent.
+  /// Throws `TargetAbsent`, saying how to get it, if the target is absent.
   std::function<std::vector<Kernel>()> load;
   Run run = Run::on_request;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <opdiff/core/errors.h>
 #include <opdiff/ops/case.h>
 
 #include <functional>
@@ -8,6 +9,13 @@
 #include <vector>
 
 namespace opdiff {
+
+/// This machine lacks the target's library or hardware. A target that is there and fails to start
+/// is a plain `UsageError`.
+class TargetAbsent : public UsageError {
+ public:
+  using UsageError::UsageError;
+};
 
 /// A kernel's answer to a case that it does not take. Errors are thrown instead.
 struct Unsupported {

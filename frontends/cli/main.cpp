@@ -65,7 +65,7 @@ int dispatch(int argc, char** argv) {
 
   RunArguments arguments{.program = argv[0]};
   CLI::App* run = app.add_subcommand("run", "Judge kernels");
-  CLI::App* record = app.add_subcommand("record", "Save a small set of outputs, and judge them");
+  CLI::App* record = app.add_subcommand("record", "Judge a few cases, and save their outputs");
   CLI::App* replay = app.add_subcommand("replay", "Judge saved outputs again");
   record->add_option("file", arguments.recordings, "The new recording")
       ->required()

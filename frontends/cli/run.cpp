@@ -41,7 +41,7 @@ void write_text(const std::string& file, const std::string& text, std::ios::open
 /// Fails before the run instead of after it, and leaves an existing file as it is.
 void check_destinations(const RunArguments& arguments) {
   const auto place = [](const std::string& file) {
-    return std::filesystem::absolute(file).lexically_normal();
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(file));
   };
   std::set<std::filesystem::path> taken;
   for (const std::string& file : arguments.recordings) taken.insert(place(file));
@@ -55,7 +55,8 @@ void check_destinations(const RunArguments& arguments) {
   }
 }
 
-Verdict judge(Plan plan, const RunArguments& arguments) {
+Verdict judge(Plan plan, const RunArguments& arguments,
+              const std::function<void(const Section&)>& keep = {}) {
   plan.report.program = arguments.program;
   check_destinations(arguments);
 
@@ -73,6 +74,7 @@ Verdict judge(Plan plan, const RunArguments& arguments) {
     std::cerr << erase_line << progress_text(label, done, total);
   };
   observer.on_section = [&](const Section& section) {
+    if (keep) keep(section);
     if (shows_progress) std::cerr << erase_line;
     text << section_text(plan.report, section, colour) << std::flush;
   };
@@ -93,7 +95,8 @@ Verdict run_command(const RunArguments& arguments) {
 
 Verdict record_command(const RunArguments& arguments) {
   const std::filesystem::path file = arguments.recordings.front();
-  const Plan plan = make_plan(arguments.request);
+  Plan plan = make_plan(arguments.request);
+  if (file == "-") throw UsageError("a recording needs a file, not standard output");
   // It may be the only copy from a machine that is hard to come by.
   if (std::filesystem::exists(file)) {
     throw UsageError(fmt::format("'{}' exists; remove it or choose another name", file.string()));
@@ -101,9 +104,15 @@ Verdict record_command(const RunArguments& arguments) {
   if (!std::filesystem::is_directory(std::filesystem::absolute(file).parent_path())) {
     throw UsageError(fmt::format("cannot write '{}': its folder does not exist", file.string()));
   }
-  check_destinations(arguments);
-  write_text(std::filesystem::absolute(file), to_json(record(plan)), std::ios::trunc);
-  return replay_command(arguments);
+  Recorder recorder(plan);
+  // Saved after each section, so that a run that is stopped keeps what it has.
+  return judge(plan, arguments, [&](const Section& section) {
+    const Recording& recording = recorder.add(section);
+    if (recording.sections.empty()) return;
+    const std::string draft = fmt::format("{}.{}.part", file.string(), getpid());
+    write_text(draft, to_json(recording), std::ios::trunc);
+    std::filesystem::rename(draft, file);
+  });
 }
 
 Verdict replay_command(const RunArguments& arguments) {

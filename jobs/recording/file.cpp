@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstring>
 #include <fstream>
+#include <set>
 #include <span>
 
 namespace opdiff {
@@ -50,12 +51,15 @@ Tensor tensor_of(const TensorSpec& spec, const std::string& hex) {
 
 RecordedSection section_of(const Json& json) {
   RecordedSection section{json.at("target"), settings_of(json.at("identity"))};
+  std::set<std::string> seen;
   for (const Json& entry : json.at("calls")) {
     RecordedCall call{read_case(entry.at("case").get<std::string>()), entry.at("input_hash"),
                       settings_of(entry.at("details"))};
     for (const TensorSpec& spec : find_operator(call.c.op).definition.signature(call.c).outputs) {
       call.outputs.assign(spec.name, tensor_of(spec, entry.at("outputs").at(spec.name)));
     }
+    if (!seen.insert(to_text(call.c)).second)
+      throw UsageError(fmt::format("'{}' is there twice", to_text(call.c)));
     section.calls.push_back(std::move(call));
     const Case& first = section.calls.front().c;
     const Case& last = section.calls.back().c;
@@ -87,7 +91,7 @@ std::string to_json(const Recording& recording) {
   }
   const Json json = {{"format", format_name},
                      {"version", format_version},
-                     {"gaps", recording.gaps},
+
                      {"sections", sections}};
   return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
@@ -103,7 +107,7 @@ Recording read_recording(const std::filesystem::path& file) {
       throw UsageError(fmt::format("it has version {}, and this opdiff reads version {}",
                                    json["version"].dump(), format_version));
     }
-    Recording recording{{}, json.at("gaps")};
+    Recording recording;
     for (const Json& section : json.at("sections"))
       recording.sections.push_back(section_of(section));
     return recording;

@@ -1,6 +1,5 @@
 #include <opdiff/jobs/recording/recording.h>
 
-#include <opdiff/check/judge.h>
 #include <opdiff/core/hash.h>
 
 #include <fmt/format.h>
@@ -10,7 +9,7 @@
 namespace opdiff {
 namespace {
 
-constexpr Index calls_per_input = 2;
+constexpr Index calls_per_input = 3;
 constexpr Index most_results = 1024;
 
 Index elements_of(const std::vector<TensorSpec>& specs) {
@@ -19,43 +18,27 @@ Index elements_of(const std::vector<TensorSpec>& specs) {
   return count;
 }
 
-/// Large inputs first: the long sums are where real hardware differs from a model of it.
-std::vector<Case> candidates(const SectionPlan& section) {
-  std::vector<std::pair<Index, std::size_t>> order;
+/// From the larger half by their inputs: long sums are where real hardware differs from a model.
+std::vector<Case> few_cases(const SectionPlan& section) {
+  std::map<std::string, std::vector<std::pair<Index, std::size_t>>> by_inputs;
   for (std::size_t i = 0; i < section.cases.size(); ++i) {
     const Signature signature = section.op->definition.signature(section.cases[i]);
-    if (section.whole_suite && elements_of(signature.outputs) > most_results) continue;
-    order.emplace_back(-elements_of(signature.inputs), i);
+    if (elements_of(signature.outputs) > most_results) continue;
+    by_inputs[section.cases[i].inputs].emplace_back(-elements_of(signature.inputs), i);
   }
-  std::ranges::sort(order);
   std::vector<Case> cases;
-  cases.reserve(order.size());
-  for (const auto& entry : order) cases.push_back(section.cases[entry.second]);
-  return cases;
-}
-
-RecordedSection record_section(const SectionPlan& section, std::vector<std::string>& gaps) {
-  RecordedSection recorded{section.target, section.kernel.identity};
-  for (const Case& c : candidates(section)) {
-    const auto alike = [&](const RecordedCall& call) { return call.c.inputs == c.inputs; };
-    if (std::ranges::count_if(recorded.calls, alike) == calls_per_input) continue;
-    std::optional<Tensors> results;
-    Kernel watched = section.kernel;
-    watched.run = [&](const Case& given, const Tensors& inputs, const Tensors& outputs) {
-      Outcome outcome = section.kernel.run(given, inputs, outputs);
-      results = outputs;
-      return outcome;
-    };
-    const CaseResult result = judge_case(*section.op, watched, c, 1);
-    if (!result.reason.empty()) continue;
-    if (results) {
-      recorded.calls.push_back({c, result.input_hash, result.details, *results});
-    } else {
-      gaps.push_back(
-          fmt::format("{} {}: {}", section.target, result.text, result.findings[0].message));
+  for (auto& [inputs, order] : by_inputs) {
+    std::ranges::sort(order);
+    for (const Index i : evenly_spaced(ceil_div(std::ssize(order), 2), calls_per_input)) {
+      cases.push_back(section.cases[order[i].second]);
     }
   }
-  return recorded;
+  if (cases.empty()) {
+    throw UsageError(fmt::format(
+        "no {} case has at most {} results; to record a larger one, give it with --case",
+        section.kernel.op, most_results));
+  }
+  return cases;
 }
 
 Kernel playback(const RecordedSection& section) {
@@ -78,24 +61,35 @@ Kernel playback(const RecordedSection& section) {
 
 }  // namespace
 
-Recording record(const Plan& plan) {
-  Recording recording;
-  for (const SectionPlan& section : plan.sections) {
-    RecordedSection recorded = record_section(section, recording.gaps);
-    if (!recorded.calls.empty()) recording.sections.push_back(std::move(recorded));
+Recorder::Recorder(Plan& plan) {
+  for (SectionPlan& section : plan.sections) {
+    if (section.whole_suite) section.cases = few_cases(section);
+    section.gaps.clear();
+    section.kernel.reentrant = false;
+    section.kernel.run = [kept = outputs_, target = section.target, run = section.kernel.run](
+                             const Case& c, const Tensors& inputs, const Tensors& outputs) {
+      Outcome outcome = run(c, inputs, outputs);
+      (*kept)[{target, to_text(c)}] = outputs;
+      return outcome;
+    };
   }
-  if (recording.sections.empty()) {
-    throw UsageError(
-        fmt::format("nothing was recorded: no case with at most {} results ran", most_results));
+}
+
+const Recording& Recorder::add(const Section& section) {
+  RecordedSection recorded{section.target, section.identity};
+  for (const CaseResult& result : section.results) {
+    const auto kept = outputs_->extract({section.target, result.text});
+    if (kept.empty() || !result.reason.empty()) continue;
+    recorded.calls.push_back(
+        {read_case(result.text), result.input_hash, result.details, kept.mapped()});
   }
-  return recording;
+  if (!recorded.calls.empty()) recording_.sections.push_back(std::move(recorded));
+  return recording_;
 }
 
 Plan plan_replay(const std::vector<Recording>& recordings) {
   Plan plan = empty_plan();
   for (const Recording& recording : recordings) {
-    plan.report.not_covered.insert(plan.report.not_covered.end(), recording.gaps.begin(),
-                                   recording.gaps.end());
     for (const RecordedSection& section : recording.sections) {
       const Operator& op = find_operator(section.calls[0].c.op);
       std::vector<Case> cases;

@@ -4,6 +4,7 @@
 #include <opdiff/check/run.h>
 
 #include <filesystem>
+#include <map>
 
 namespace opdiff {
 
@@ -22,11 +23,24 @@ struct RecordedSection {
 
 struct Recording {
   std::vector<RecordedSection> sections;
-  std::vector<std::string> gaps;  ///< calls that crashed
 };
 
-/// From each family and probe of each section, the two longest sums with a small output.
-Recording record(const Plan& plan);
+/// Thins a plan to a few cases, and keeps what its kernels return while it runs.
+class Recorder {
+ public:
+  /// Of each family and probe, three of the longer sums with a small output are left.
+  explicit Recorder(Plan& plan);
+
+  /// Adds the calls of a section that has just been judged.
+  const Recording& add(const Section& section);
+
+ private:
+  /// By the target's name and the case's text.
+  using Outputs = std::map<std::pair<std::string, std::string>, Tensors>;
+
+  std::shared_ptr<Outputs> outputs_ = std::make_shared<Outputs>();
+  Recording recording_;
+};
 
 /// The plan that judges the recorded outputs. Throws `UsageError` if opdiff no longer makes the
 /// inputs that they were computed from.

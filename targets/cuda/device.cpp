@@ -31,12 +31,14 @@ void check(cudaError_t status, const char* call) {
 }
 
 Device open_device() {
-  int count = 0;  // left as it is when there is no driver
+  int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (count == 0) {
-    throw UsageError(fmt::format("no GPU can be used with CUDA {}: {}",
-                                 version_text(CUDART_VERSION), cudaGetErrorString(status)));
+  if (status == cudaErrorNoDevice || status == cudaErrorInsufficientDriver ||
+      status == cudaErrorStubLibrary) {
+    throw TargetAbsent(fmt::format("no GPU can be used with CUDA {}: {}",
+                                   version_text(CUDART_VERSION), cudaGetErrorString(status)));
   }
+  check(status, "cudaGetDeviceCount");
   cudaDeviceProp properties{};
   int driver = 0;
   check(cudaGetDeviceProperties(&properties, 0), "cudaGetDeviceProperties");
@@ -44,7 +46,7 @@ Device open_device() {
   const int capability = (10 * properties.major) + properties.minor;
   const std::string name = properties.name;
   if (capability < 80)
-    throw UsageError(fmt::format("{} is sm_{}; sm_80 or later is needed", name, capability));
+    throw TargetAbsent(fmt::format("{} is sm_{}; sm_80 or later is needed", name, capability));
   return {capability,
           {{"device", name},
            {"capability", fmt::to_string(capability)},

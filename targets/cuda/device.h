@@ -16,7 +16,7 @@ struct Device {
   Settings identity;
 };
 
-/// The first visible GPU. Throws `UsageError`, saying why, if there is none or it is too old.
+/// The first visible GPU. Throws `TargetAbsent`, saying why, if there is none or it is too old.
 Device open_device();
 
 /// Where a kernel runs. On the host, "device" memory is a second copy in host memory.

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <set>
 
 namespace opdiff::cuda {
 namespace {
@@ -41,9 +42,8 @@ std::vector<std::string> library_folders() {
   }
   std::error_code missing;
   for (const fs::path& root : wheel_roots()) {
-    for (const fs::directory_entry& wheel : fs::directory_iterator(root, missing)) {
-      candidates.push_back(wheel.path() / "lib");
-    }
+    const std::set<fs::path> wheels(fs::directory_iterator(root, missing), {});
+    for (const fs::path& wheel : wheels) candidates.push_back(wheel / "lib");
   }
   std::vector<std::string> folders;
   for (const fs::path& folder : candidates) {
@@ -55,10 +55,16 @@ std::vector<std::string> library_folders() {
 std::vector<Kernel> load_on_gpu(const fs::path& module, std::string_view target) {
   // Asked first: it is the usual reason, and loading cuBLASLt to learn it would take 60 ms.
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
-    throw UsageError("no NVIDIA driver is installed (libcuda.so.1 was not found)");
+    throw TargetAbsent("no NVIDIA driver is installed (libcuda.so.1 was not found)");
   }
-  static const std::vector<std::string> folders = library_folders();
-  return worker::load_in_worker({module, std::string(target), folders});
+  // A wheel's libraries must not displace those that the loader would find.
+  worker::Launch launch{.module = module, .target = std::string(target), .exclusive = true};
+  try {
+    return worker::load_in_worker(launch);
+  } catch (const TargetAbsent&) {
+    launch.library_folders = library_folders();
+    return worker::load_in_worker(launch);
+  }
 }
 
 }  // namespace opdiff::cuda

@@ -13,6 +13,8 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <thread>
+#include <utility>
 
 namespace opdiff::worker {
 namespace {
@@ -40,7 +42,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
   return pointers;
 }
 
-class Process {
+class Process : public std::enable_shared_from_this<Process> {
  public:
   explicit Process(Launch launch) : launch_(std::move(launch)) {}
   Process(const Process&) = delete;
@@ -49,6 +51,11 @@ class Process {
 
   /// The worker's list of kernels.
   json start() {
+    if (launch_.exclusive) {
+      static std::weak_ptr<Process> holder;
+      if (const auto other = holder.lock()) other->stop();
+      holder = weak_from_this();
+    }
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       throw std::system_error(errno, std::generic_category(), "socketpair");
@@ -114,16 +121,19 @@ class Process {
     }
     if (!reply.contains("error")) return reply;
     stop();
+    if (reply.contains("absent")) throw TargetAbsent(reply["error"].get<std::string>());
     throw std::runtime_error(reply["error"].get<std::string>());
   }
 
-  /// The wait status. A process that is already on its way out keeps its own.
+  /// The wait status. A worker exits when its socket closes, and is killed if that takes long.
   int stop() {
     int status = 0;
     if (socket_ < 0) return status;
-    kill(id_, SIGKILL);
-    waitpid(id_, &status, 0);
     close(std::exchange(socket_, -1));
+    for (int waited = 0; waitpid(id_, &status, WNOHANG) == 0; ++waited) {
+      if (waited == 2000) kill(id_, SIGKILL);
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
     return status;
   }
 
@@ -136,12 +146,7 @@ class Process {
 
 std::vector<Kernel> load_in_worker(const Launch& launch) {
   const auto process = std::make_shared<Process>(launch);
-  json list;
-  try {
-    list = process->start();
-  } catch (const std::runtime_error& error) {
-    throw UsageError(error.what());
-  }
+  const json list = process->start();
   std::vector<Kernel> kernels;
   for (const json& entry : list) {
     const auto claims = [all = entry["claims"]](const Path& path) {

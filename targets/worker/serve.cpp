@@ -70,6 +70,8 @@ void serve(const std::filesystem::path& module, const std::string& target) {
     for (;;) answer(channel, kernels);
   } catch (const ChannelClosed&) {
     return;
+  } catch (const TargetAbsent& reason) {
+    channel.send(json{{"error", reason.what()}, {"absent", true}});
   } catch (const std::exception& error) {
     channel.send(json{{"error", error.what()}});
   }

@@ -124,7 +124,14 @@ TEST_F(Cli, ARecordingIsJudgedAgainAndNeverOverwritten) {
   EXPECT_THAT(opdiff("replay saved.json").out, HasSubstr("FAIL  faulty:gemm-tf32"));
   EXPECT_THAT(opdiff(record).err, HasSubstr("'saved.json' exists"));
   EXPECT_EQ(opdiff("replay saved.json --json saved.json").status, 2);
+  EXPECT_EQ(shell("ln -s . here; \"$opdiff\" replay saved.json --json here/saved.json").status, 2);
   EXPECT_EQ(contents("saved.json"), saved);
+}
+
+TEST_F(Cli, RecordingGivesTheVerdictOfTheLiveRun) {
+  const Result result = opdiff("record saved.json --target faulty:gemm-overrun --path bf16");
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.out, HasSubstr("out-of-bounds"));
 }
 
 TEST_F(Cli, AGpuTargetWithNoGpuExitsWithOneLine) {

@@ -15,7 +15,7 @@ std::string objection(const Case& c, int capability) {
 }
 
 TEST(CudnnGraphs, EveryPlannedGraphIsValidOrBeyondADocumentedLimit) {
-  for (const int capability : {80, 90, 100}) {
+  for (const int capability : {80, 89, 90, 100}) {
     for (const char* name : {"bf16", "fp16", "fp8"}) {
       const Path& path = find_path(name);
       if (path.is_fp8() && capability < 90) continue;

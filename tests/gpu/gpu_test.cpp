@@ -16,7 +16,7 @@ class OnGpu : public testing::TestWithParam<std::string> {
   void SetUp() override {
     try {
       load_target(GetParam());
-    } catch (const UsageError& absence) {
+    } catch (const TargetAbsent& absence) {
       if (std::getenv("OPDIFF_TEST_GPU") != nullptr || GetParam() == "cuda:on-host")
         FAIL() << absence.what();
       GTEST_SKIP() << absence.what();

@@ -52,6 +52,8 @@ std::vector<Experiment> experiments() {
       {"products and sums beyond fp32", {"bf16", "tf32"}, 16, times(0x1p63), times(0x1p63)},
       {"infinities and NaNs", {"tf32", "bf16", "fp16"}, 16, special, special},
       {"the sign of a zero sum", all, 32, times(0), spread},
+      {"the sign of a sum that cancels", all, 4,
+       [](double x, Index) { return std::copysign(1.5, x); }, [](double, Index) { return -1.0; }},
       {"zeros among the operands", all, 32,
        [](double x, Index pick) { return pick < 48 ? 0 : x / 32; }, spread},
       {"the low 13 bits of a tf32 operand", {"tf32-truncated"}, 32, spread, spread},
@@ -89,8 +91,7 @@ bool measure(const std::string& target, const Kernel& kernel, const TensorCore& 
   const Outcome outcome = kernel.run(c, call.inputs(), call.outputs());
   const std::string label = fmt::format("{} {}, {}", target, path.name, experiment.question);
   if (const auto* declined = std::get_if<Unsupported>(&outcome)) {
-    fmt::print("{}: not measured: {}\n", label, declined->reason);
-    return false;
+    throw UsageError(fmt::format("{}: not measured: {}", label, declined->reason));
   }
 
   a.dtype = b.dtype = path.operand;
@@ -119,6 +120,8 @@ bool measure_all(const std::string& name) {
   const std::optional<Gpu> gpu = gpu_of_capability(std::stoi(capability));
   if (!gpu) throw UsageError("there is no model of sm_" + capability);
   const bool native = name.starts_with("cublas");
+  if (native && !tensor_core(*gpu, DType::e4m3fn))
+    throw UsageError("this GPU has no FP8 to measure");
   bool agrees = true;
   for (const Experiment& experiment : experiments()) {
     for (const std::string& path_name : experiment.paths) {
@@ -137,7 +140,7 @@ bool measure_all(const std::string& name) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 2) throw opdiff::UsageError("give one target: cuda, cublas or cuda:on-host");
+    opdiff::choose("target", argc == 2 ? argv[1] : "", {"cuda", "cublas", "cuda:on-host"});
     return opdiff::measure_all(argv[1]) ? 0 : 1;
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n", error.what());

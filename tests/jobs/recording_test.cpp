@@ -19,6 +19,13 @@ Recording from_text(const std::string& text) {
   return read_recording(file);
 }
 
+Recording record(Plan plan) {
+  Recorder recorder(plan);
+  Recording recording;
+  run(plan, {.on_section = [&](const Section& section) { recording = recorder.add(section); }});
+  return recording;
+}
+
 Report replay(const Recording& recording) { return run(plan_replay({recording})); }
 
 TEST(Recording, HoldsEveryFamilyAndProbeAndSurvivesItsFile) {
@@ -32,7 +39,7 @@ TEST(Recording, HoldsEveryFamilyAndProbeAndSurvivesItsFile) {
     EXPECT_EQ(section.verdict, Verdict::passed) << shown(section);
     for (const std::string_view name : find_operator(section.op).fixtures.input_names()) {
       EXPECT_THAT(std::ranges::count(section.results, name, &CaseResult::inputs),
-                  testing::AnyOf(1, 2))
+                  testing::AnyOf(1, 2, 3))
           << name;
     }
   }
@@ -49,14 +56,15 @@ TEST(Recording, ReplayJudgesTheStoredBits) {
   EXPECT_EQ(replay(recording).verdict(), Verdict::failed);
 }
 
-TEST(Recording, ACrashIsKeptAsAGap) {
+TEST(Recording, ACrashLeavesNoCallAndSparesTheOthers) {
   Plan plan = make_plan(
       {.targets = {"cpu"}, .cases = {"gemm path=bf16 m=2 n=3 k=9", "gemm path=bf16 m=3 n=3 k=9"}});
-  plan.sections[1].kernel.run = [](const Case&, const Tensors&, const Tensors&) -> Outcome {
+  plan.sections[0].kernel.run = [](const Case&, const Tensors&, const Tensors&) -> Outcome {
     throw std::runtime_error("no luck");
   };
-  EXPECT_THAT(replay(from_text(to_json(record(plan)))).not_covered,
-              ElementsAre(HasSubstr("m=3 n=3")));
+  const Recording recording = record(plan);
+  ASSERT_EQ(recording.sections.size(), 1);
+  EXPECT_THAT(to_text(recording.sections[0].calls[0].c), HasSubstr("m=3"));
 }
 
 TEST(Recording, ABrokenFileIsRefusedWithItsCause) {
@@ -71,6 +79,9 @@ TEST(Recording, ABrokenFileIsRefusedWithItsCause) {
   EXPECT_THAT(refusal([] { from_text("[]"); }), HasSubstr("it is not a recording"));
   EXPECT_THAT(refusal_with("\"version\": 1", "\"version\": 2"), HasSubstr("it has version 2"));
   EXPECT_THAT(refusal_with("\"c\": \"", "\"c\": \"00"), HasSubstr("c must be 24 hex digits"));
+  Recording doubled = one_case();
+  doubled.sections[0].calls.push_back(doubled.sections[0].calls[0]);
+  EXPECT_THAT(refusal([&] { from_text(to_json(doubled)); }), HasSubstr("is there twice"));
   EXPECT_THAT(refusal_with("seed=0", "seed=1"), HasSubstr("recorded on other inputs"));
 }
 

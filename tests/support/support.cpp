@@ -22,7 +22,7 @@ Limits::~Limits() {
 void WithTarget::require(std::string_view name) {
   try {
     load_target(name);
-  } catch (const UsageError& absence) {
+  } catch (const TargetAbsent& absence) {
     if (std::getenv("OPDIFF_TEST_ALL_TARGETS") != nullptr) FAIL() << absence.what();
     GTEST_SKIP() << absence.what();
   }

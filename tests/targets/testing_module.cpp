@@ -11,7 +11,8 @@
 
 void opdiff_add_kernels(std::string_view target, std::vector<opdiff::Kernel>& kernels) {
   using namespace opdiff;
-  if (target == "testing:absent") throw UsageError("no such hardware here");
+  if (target == "testing:absent") throw TargetAbsent("no such hardware here");
+  if (target == "testing:broken") raise(SIGKILL);
   Kernel kernel = cpu::kernels(cpu::plain_machine)[1];
   kernel.identity = {{"libraries", std::getenv("LD_LIBRARY_PATH")}};
   kernel.claims = [claims = kernel.claims](const Path& path) {

@@ -70,6 +70,29 @@ TEST(Worker, AModuleThatCannotStartGivesItsReason) {
               HasSubstr("/nowhere.so"));
 }
 
+TEST(Worker, DyingAtTheStartIsNotAbsence) {
+  EXPECT_THROW(worker::load_in_worker(launch_of("testing:absent")), TargetAbsent);
+  const auto start_broken = [] {
+    try {
+      worker::load_in_worker(launch_of("testing:broken"));
+    } catch (const TargetAbsent&) {
+      ADD_FAILURE() << "a default run would pass over it";
+    }
+  };
+  EXPECT_THAT(start_broken, testing::ThrowsMessage<std::runtime_error>(HasSubstr("died: Killed")));
+}
+
+TEST(Worker, ExclusiveOnesTakeTurns) {
+  worker::Launch launch = launch_of("testing");
+  launch.exclusive = true;
+  const std::vector<Kernel> kernels = {worker::load_in_worker(launch)[0],
+                                       worker::load_in_worker(launch)[0]};
+  const pid_t first = std::stoi(judge_rows(kernels[0], 5).details.at(0).value);
+  EXPECT_EQ(judge_rows(kernels[1], 5).status, Status::passed);
+  EXPECT_NE(kill(first, 0), 0);
+  EXPECT_EQ(judge_rows(kernels[0], 5).status, Status::passed);
+}
+
 TEST(NvidiaLibraries, AreFoundInAToolkitAndThenInWheels) {
   const std::filesystem::path root =
       testing::TempDir() + "opdiff wheels " + std::to_string(getpid());

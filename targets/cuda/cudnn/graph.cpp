@@ -38,11 +38,14 @@ void require(fe::error_t result, const char* step) {
     throw std::runtime_error(fmt::format("cuDNN's {}: {}", step, result.get_message()));
 }
 
-std::optional<Unsupported> declined(fe::error_t result, const char* step,
-                                    fe::error_code_t refusal) {
-  const fe::error_code_t code = result.get_code();
-  if (code == fe::error_code_t::GRAPH_NOT_SUPPORTED || code == refusal)
-    return Unsupported{result.get_message()};
+/// The frontend gives refusals and errors the same codes, so the back end's status in the message
+/// decides.
+std::optional<Unsupported> declined(fe::error_t result, const char* step) {
+  const std::string message = result.get_message();
+  const bool refused = result.get_code() == fe::error_code_t::GRAPH_NOT_SUPPORTED ||
+                       message.find("CUDNN_STATUS_NOT_SUPPORTED") != std::string::npos ||
+                       message.starts_with("No valid engine configs");
+  if (result.is_bad() && refused) return Unsupported{message};
   require(result, step);
   return {};
 }
@@ -127,28 +130,25 @@ AttentionGraph::AttentionGraph(const Attention& attention, const Path& path, int
 AttentionGraph::~AttentionGraph() = default;
 
 std::optional<Unsupported> AttentionGraph::validate() {
-  return declined(parts_->graph.validate(), "validate", fe::error_code_t::GRAPH_NOT_SUPPORTED);
+  return declined(parts_->graph.validate(), "validate");
 }
 
 std::optional<Unsupported> AttentionGraph::build() {
-  using enum fe::error_code_t;
   fe::graph::Graph& graph = parts_->graph;
   if (auto refusal = validate()) return refusal;
-  if (auto refusal = declined(graph.build_operation_graph(handle()), "build_operation_graph",
-                              GRAPH_NOT_SUPPORTED)) {
+  if (auto refusal = declined(graph.build_operation_graph(handle()), "build_operation_graph"))
     return refusal;
-  }
   if (auto refusal =
           declined(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}),
-                   "create_execution_plans", HEURISTIC_QUERY_FAILED)) {
+                   "create_execution_plans")) {
     return refusal;
   }
-  if (auto refusal =
-          declined(graph.check_support(), "check_support", GRAPH_EXECUTION_PLAN_CREATION_FAILED)) {
-    return refusal;
-  }
-  require(graph.build_plans(), "build_plans");
-  return {};
+  // These two try every engine, and keep no reason. The first engine, tried alone, gives its own.
+  fe::error_t result = graph.check_support();
+  if (result.is_good()) result = graph.build_plans();
+  if (result.is_good()) return {};
+  if (auto refusal = declined(graph.build_plan_at_index(0), "build_plan_at_index")) return refusal;
+  return declined(result, "check_support or build_plans");
 }
 
 Computed AttentionGraph::execute(const Tensors& inputs, const Tensors& outputs) {

@@ -36,12 +36,12 @@ class Graphs {
   std::map<std::string, Built> built_;
 };
 
-/// A missing NVRTC looks like an unsupported graph. If cuDNN declines one that every supported GPU
-/// takes, the installation is at fault, and no case may pass that off as "unsupported".
+/// A broken installation, such as an NVRTC that does not match, looks like an unsupported graph. If
+/// cuDNN declines one that every GPU here takes, no case may pass that off as "unsupported".
 void require_working_installation(int capability) {
   const Attention plain{.heads = 2, .q_len = 128, .kv_len = 128, .dim = 64};
   if (const auto refusal = AttentionGraph(plain, find_path("bf16"), capability).build()) {
-    throw UsageError("cuDNN cannot build plain bf16 attention; is NVRTC installed? It says: " +
+    throw UsageError("cuDNN cannot build plain bf16 attention: " +
                      refusal->reason.substr(0, refusal->reason.find('\n')));
   }
 }
