@@ -15,7 +15,7 @@ struct RowGain {
   double final_sd = 0;   ///< from the final rounding
   double narrow_sd = 0;  ///< from narrow roundings inside the kernel
   double bias = 0;       ///< the emulations' mean gain, scaled to this row
-  double wide = 0;       ///< the most that fp32 errors can add
+  double wide = 0;       ///< the most that fp32 errors, and results crowded at ties, can add
 };
 
 /// One output's reference, and how far from it sound kernels land. No kernel under test has a say.

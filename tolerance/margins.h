@@ -34,6 +34,9 @@ constexpr Index least_count = 16;
 constexpr double mean_gain = 6;
 /// Times the emulations' own mean gain: a kernel shares its cause, not its exact size.
 constexpr double own_gain = 2;
+/// A narrow bias may decide ties within this share of the narrow rms, however small the emulations'
+/// own.
+constexpr double tie_reach = 1.0 / 16;
 /// Times the rms of the row gains that sound rounding gives.
 constexpr double row_gain = 3;
 

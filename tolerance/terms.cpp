@@ -91,6 +91,8 @@ RowGain model_gain(const Format& format, const Coherence& coherence, Index lengt
   double independent = 0;
   double coherent = 0;
   double slack = 0;
+  double crowding = 0;
+  const double narrow_reach = std::max(margins::own_gain * coherence.mean, margins::tie_reach);
   for (Index i = 0; i < length; ++i) {
     const double size = std::abs(reference[i]);
     const auto binade =
@@ -103,7 +105,12 @@ RowGain model_gain(const Format& format, const Coherence& coherence, Index lengt
     independent += (narrow[i] * size) * (narrow[i] * size);
     coherent += narrow[i] * size;
     // Next to a tie, an fp32 error decides the rounding, and may do so the same way every time.
-    slack += (wide[i] + (ulp / 2 - std::abs(error) <= wide[i] ? ulp : 0)) * size;
+    const double from_tie = (ulp / 2) - std::abs(error);
+    slack += (wide[i] + (from_tie <= wide[i] ? ulp : 0)) * size;
+    // So does a narrow bias. Evenly spread results flip by that bias and no more, so only those
+    // beyond twice an even share count.
+    const double reach = narrow_reach * narrow[i];
+    crowding += ((from_tie > wide[i] && from_tie <= reach ? ulp : 0) - 4 * reach) * size;
   }
   if (norm == 0 || !std::isfinite(norm + ideal + ulps + independent + slack)) return {};
   return {.norm = norm,
@@ -111,7 +118,7 @@ RowGain model_gain(const Format& format, const Coherence& coherence, Index lengt
           .final_sd = std::max(std::sqrt(ulps / 12), std::abs(ideal)) / norm,
           .narrow_sd = std::max(std::sqrt(independent), coherence.rms * coherent) / norm,
           .bias = coherence.mean * coherent / norm,
-          .wide = slack / norm};
+          .wide = (slack + std::max(crowding, 0.0)) / norm};
 }
 
 }  // namespace

@@ -150,7 +150,8 @@ Sweep claims(const Path& path) {
       {"bias", flag},
       {"trans_a", flag},
       {"trans_b", flag},
-      {"trans_c", {"false", "false", "false", "true"}},  // oneDNN's slow reference kernel
+      {"trans_c",
+       {"false", "false", "false", "false", "false", "true"}},  // oneDNN's slow reference kernel
 
       {"pad", {"0", "8", "1"}},
       {"out_dtype", {}}};

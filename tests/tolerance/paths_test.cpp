@@ -140,6 +140,20 @@ TEST(Tolerance, Fp32AttentionMayUseThreeTf32Products) {
   EXPECT_EQ(section.verdict, Verdict::passed) << shown(section);
 }
 
+// The mean of two values is often a tie, and probabilities that round up to 1 tip every one of
+// them.
+TEST(Tolerance, ResultsCrowdedAtTiesMayAllRoundOneWay) {
+  for (const char* path : {"bf16", "fp16", "fp8 out_dtype=e4m3fn"}) {
+    const Section section =
+        run(make_plan({.targets = {"cpu"},
+                       .cases = {std::string("attention batch=8 heads=32 q_len=17 kv_len=2 dim=256 "
+                                             "inputs=tiny path=") +
+                                 path}}))
+            .sections[0];
+    EXPECT_EQ(section.verdict, Verdict::passed) << shown(section);
+  }
+}
+
 TEST(Tolerance, SeesAScaleThatIsATenthOfAPercentOffInBf16) {
   for (const char* op : {"rope", "gemm", "attention"}) {
     Kernel kernel = kernel_of("cpu", op);
