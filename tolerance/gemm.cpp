@@ -170,7 +170,11 @@ Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
 
   parallel_for(gemm.batches(), [&](Index batch) {
     const GemmTerms terms = gemm_terms(gemm, inputs, batch);
-    const Matrix root = multiply(terms.a.square(), terms.b.square()).sqrt();
+    // A tensor core aligns its terms as if a subnormal operand were the smallest normal one.
+    const auto squares = [&](const Matrix& x) {
+      return at_least(std::pow(format_of(c.path.operand).smallest_normal(), 2), x.square());
+    };
+    const Matrix root = multiply(squares(terms.a), squares(terms.b)).sqrt();
     const auto own = [&](const Tensor& all) { return as_matrix(all.with_rank(3)[batch]); };
     own(reference) = terms.result();
     own(sizes[of_products]) = std::abs(terms.factor) * root;

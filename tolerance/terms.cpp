@@ -141,13 +141,17 @@ Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_
   Coherence coherence;
   for (const Term& term : terms) {
     const Matrix scale = sampled_scale(term, sample, row_length);
-    expectation.spreads.push_back(measure_spread(term, scale, sample, values));
-    if (term.width == Term::Width::fp32) continue;
+    Spread spread = measure_spread(term, scale, sample, values);
     for (const Emulation& emulation : term.emulations) {
-      const Coherence own =
-          measure_coherence(emulation, scale, expectation.spreads.back().value, sample, values);
-      coherence = {std::max(coherence.rms, own.rms), std::max(coherence.mean, own.mean)};
+      const Coherence own = measure_coherence(emulation, scale, spread.value, sample, values);
+      if (term.width == Term::Width::narrow) {
+        coherence = {std::max(coherence.rms, own.rms), std::max(coherence.mean, own.mean)};
+      } else if (own.rms > 1) {
+        // The elements that decide a row's gain err more than the rest, and need the same margin.
+        spread = {term.source, emulation.name, spread.value * own.rms};
+      }
     }
+    expectation.spreads.push_back(spread);
   }
 
   const Format& format = format_of(output.dtype);

@@ -154,6 +154,17 @@ TEST(Tolerance, ResultsCrowdedAtTiesMayAllRoundOneWay) {
   }
 }
 
+TEST(Tolerance, LeavesRoomForAGramDiagonalAndForSubnormalOperands) {
+  for (const char* text : {"gemm path=bf16 m=32 n=32 k=16384 out_dtype=fp32 inputs=gram",
+                           "gemm path=fp8 m=512 n=1024 k=2 out_dtype=fp32 inputs=wide-range",
+                           "gemm path=fp16 m=512 n=1024 k=2 out_dtype=fp32 inputs=wide-range"}) {
+    const Section section =
+        run(make_plan({.targets = {"emulated:ada"}, .cases = {text}})).sections[0];
+    EXPECT_EQ(section.verdict, Verdict::passed) << shown(section);
+    EXPECT_LT(section.closest_share(), 0.5) << text;
+  }
+}
+
 TEST(Tolerance, SeesAScaleThatIsATenthOfAPercentOffInBf16) {
   for (const char* op : {"rope", "gemm", "attention"}) {
     Kernel kernel = kernel_of("cpu", op);
