@@ -1,5 +1,6 @@
 opdiff_folder(check
-  SOURCES describe.cpp guards.cpp judge.cpp locate.cpp operators.cpp run.cpp section.cpp
+  SOURCES compare.cpp describe.cpp formula.cpp guards.cpp judge.cpp locate.cpp operators.cpp
+          outputs.cpp own.cpp request.cpp run.cpp section.cpp units.cpp verify.cpp
   ABOVE fixtures targets
   USES Eigen3::Eigen)
 target_compile_definitions(opdiff_check PRIVATE OPDIFF_VERSION="${PROJECT_VERSION}")

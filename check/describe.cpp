@@ -16,11 +16,6 @@ namespace {
 
 constexpr std::size_t shown_elements = 5;
 
-double value_at(Tensor tensor, const Shape& index) {
-  for (const Index i : index) tensor = tensor[i];
-  return read_values(tensor)[0];
-}
-
 std::string explain(const Statistic& statistic) {
   if (statistic.name == "mean gain") {
     return fmt::format("results are {:.2g}% too {} on average (limit {:.2g}%)",

@@ -46,8 +46,8 @@ Tensor allocate(const TensorSpec& spec, Side side, int repeat) {
   const Index row =
       rank < 2 ? 1 : tensor.strides[spec.order.empty() ? rank - 2 : spec.order[rank - 2]];
   const Index band = ceil_div(std::clamp<Index>(128 * row * width, 4096, 1 << 18), 256) * 256;
-  tensor.storage = std::make_shared<Storage>((2 * band) + (tensor.span() * width));
-  tensor.data = tensor.storage->data() + band;
+  tensor.storage = std::make_shared<Storage>((2 * band) + spec.offset + (tensor.span() * width));
+  tensor.data = tensor.storage->data() + band + spec.offset;
   const Tensor whole = whole_storage(tensor);
   copy_elements(repeated(poison_of(spec.dtype, side, repeat), whole), whole);
   return tensor;

@@ -2,12 +2,13 @@
 
 #include <opdiff/check/describe.h>
 #include <opdiff/check/locate.h>
+#include <opdiff/check/outputs.h>
 #include <opdiff/core/hash.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/core/values.h>
-#include <opdiff/tolerance/compare.h>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cfenv>
@@ -28,29 +29,45 @@ Outcome unclaimed_option(const Definition& definition, const Kernel& kernel, con
   return {};
 }
 
-/// One finding of each kind for each tensor, however many repeats show it.
-void add_finding(CaseResult& result, Finding finding) {
-  const bool known = std::ranges::any_of(result.findings, [&](const Finding& other) {
-    return other.kind == finding.kind && other.tensor == finding.tensor;
-  });
-  if (!known) result.findings.push_back(std::move(finding));
-}
-
-Tensor filled_like(const Expectation& expectation, double value) {
-  return broadcast(make_tensor(expectation.dtype, {1}, {value}), expectation.reference.shape);
-}
-
-bool is_the_answer(const Expectation& expectation, const std::vector<double>& values) {
-  return std::equal(values.begin(), values.end(), expectation.reference.as<const double>());
+/// Whether the finding's worst elements are all what `earlier` holds there, and not one constant.
+bool is_stale(const Finding& finding, const Tensor& earlier) {
+  const auto repeats = [&](const WrongElement& element) {
+    return value_at(earlier, element.index) == element.observed;
+  };
+  const auto differs = [&](const WrongElement& element) {
+    return element.observed != finding.worst[0].observed;
+  };
+  return finding.worst.size() > 2 && std::ranges::all_of(finding.worst, repeats) &&
+         std::ranges::any_of(finding.worst, differs);
 }
 
 }  // namespace
 
-Trial::Trial(const Operator& op, const Kernel& kernel, Case c, int repeats)
+std::optional<Finding> attempt(const std::function<void()>& calls) {
+  // A kernel may leave another rounding mode or flush-to-zero behind.
+  std::fenv_t environment;
+  std::fegetenv(&environment);
+  const std::unique_ptr<std::fenv_t, int (*)(const std::fenv_t*)> restore(&environment,
+                                                                          std::fesetenv);
+  try {
+    calls();
+    return {};
+  } catch (const RunStopped& stop) {
+    std::rethrow_exception(stop.cause);
+  } catch (const KernelFault& fault) {
+    return fault.finding;
+  } catch (const std::exception& error) {
+    return Finding{Kind::crash, fmt::format("throws: {}", error.what())};
+  } catch (...) {
+    return Finding{Kind::crash, "throws something other than a std::exception"};
+  }
+}
+
+Trial::Trial(const Operator& op, const Kernel& kernel, Case c, int repeats, WarmUp warm_up)
     : op_(op),
       kernel_(kernel),
       case_(std::move(c)),
-      signature_(op.definition.signature(case_)),
+      signature_(kernel.statement.layout.arrange(op.definition.signature(case_), case_)),
       outcome_(unclaimed_option(op.definition, kernel, case_)) {
   if (std::holds_alternative<Unsupported>(outcome_)) return;
   const Stopwatch stopwatch;
@@ -61,25 +78,28 @@ Trial::Trial(const Operator& op, const Kernel& kernel, Case c, int repeats)
     expectations_ = op.expectations(case_, inputs_);
   }
   for (int repeat = 0; repeat < repeats; ++repeat) calls_.emplace_back(signature_, inputs_, repeat);
+  if (warm_up == WarmUp::first) {
+    const Case other{
+        case_.op, case_.path,    case_.settings, std::string(name_of(op.fixtures.families[0])),
+        0,        case_.seed ^ 1};
+    warm_up_ = std::make_unique<Trial>(op, kernel, other, 1);
+  }
   seconds_ += stopwatch.seconds();
 }
 
 void Trial::call_kernel() {
   const Stopwatch stopwatch;
-  // A kernel may leave another rounding mode or flush-to-zero behind.
-  std::fenv_t environment;
-  std::fegetenv(&environment);
-  try {
+  if (warm_up_) {
+    warm_up_->call_kernel();
+    crash_ = warm_up_->crash_;
+  }
+  const auto calls = [&] {
     for (const GuardedCall& call : calls_) {
       if (std::holds_alternative<Unsupported>(outcome_)) break;
       outcome_ = kernel_.run(case_, call.inputs(), call.outputs());
     }
-  } catch (const std::exception& error) {
-    crash_ = {Kind::crash, fmt::format("throws: {}", error.what())};
-  } catch (...) {
-    crash_ = {Kind::crash, "throws something other than a std::exception"};
-  }
-  std::fesetenv(&environment);
+  };
+  if (!crash_) crash_ = attempt(calls);
   seconds_ += stopwatch.seconds();
 }
 
@@ -105,49 +125,27 @@ void Trial::judge_probe(const Probe& probe, const Tensors& outputs, CaseResult& 
 
 void Trial::judge_outputs(const Tensors& outputs, CaseResult& result) const {
   if (const Probe* probe = op_.fixtures.probe_of(case_)) judge_probe(*probe, outputs, result);
-  for (const Expectation& expectation : expectations_) {
-    const Tensor& output = outputs[expectation.name];
-    result.measurements.push_back(measure(expectation, output));
-    if (passes(result.measurements.back())) continue;
-    add_finding(result, describe_numeric_failure(signature_.output(expectation.name), output,
-                                                 expectation, result.measurements.back()));
+  judge_numerics(signature_, expectations_, outputs, result);
+}
+
+void Trial::heed_warm_up(CaseResult& result) const {
+  const Tensors& earlier = warm_up_->calls_.back().outputs();
+  for (Finding& finding : result.findings) {
+    const Tensor* output = earlier.find(finding.tensor);
+    if (output == nullptr || !is_stale(finding, *output)) continue;
+    finding.kind = Kind::unwritten;
+    finding.message =
+        fmt::format("part of {} still holds the results of the call before", finding.tensor);
+  }
+  if (!result.findings.empty()) return;
+  for (Finding& finding : warm_up_->judge().findings) {
+    finding.message += fmt::format(", in the warm-up call (inputs={} seed={})",
+                                   warm_up_->case_.inputs, warm_up_->case_.seed);
+    add_finding(result, std::move(finding));
   }
 }
 
-// Probes are degenerate by design, and are left out.
-std::string Trial::why_it_cannot_fail() const {
-  if (expectations_.empty()) return "";
-  for (const auto& [name, tensor] : inputs_) {
-    if (std::string reason = degeneracy(name, tensor); !reason.empty()) return reason;
-  }
-  const Expectation& first = expectations_.front();
-  if (!rejects(first, filled_like(first, 0))) return "an output of zeros would pass";
-
-  const auto* reference = first.reference.as<const double>();
-  const auto [least, most] = std::minmax_element(reference, reference + first.reference.size());
-  if (*least != *most && !rejects(first, filled_like(first, (*least + *most) / 2))) {
-    return "a constant output would pass";
-  }
-  for (const auto& [name, tensor] : inputs_) {
-    if (tensor.shape != first.reference.shape || is_integer(tensor.dtype)) continue;
-    // A copy of an input can be the very answer, as v is when a query sees one key.
-    if (!rejects(first, tensor) && !is_the_answer(first, read_values(tensor))) {
-      return fmt::format("a copy of {} would pass", name);
-    }
-  }
-  return "";
-}
-
-CaseResult Trial::judge() const {
-  const Stopwatch stopwatch;
-  CaseResult result{to_text(case_), case_.inputs};
-  if (const auto* declined = std::get_if<Unsupported>(&outcome_)) {
-    result.status = Status::unsupported;
-    result.reason = declined->reason;
-    return result;
-  }
-  result.details = std::get<Computed>(outcome_).details;
-  result.input_hash = hash_tensors(inputs_);
+void Trial::judge_calls(CaseResult& result) const {
   if (crash_) add_finding(result, *crash_);
   for (const GuardedCall& call : calls_) {
     for (Finding& finding : call.trespasses(signature_, inputs_))
@@ -189,18 +187,36 @@ CaseResult Trial::judge() const {
     result.repeats_differ |= differs;
     if (i == 0 || differs) judge_outputs(calls_[i].outputs(), result);
   }
+}
 
-  if (!result.findings.empty()) {
-    result.status = Status::failed;
-  } else if (result.reason = why_it_cannot_fail(); !result.reason.empty()) {
-    result.status = Status::mistrusted;
+CaseResult Trial::judge() const {
+  const Stopwatch stopwatch;
+  CaseResult result{to_text(case_), case_.inputs};
+  if (const auto* declined = std::get_if<Unsupported>(&outcome_)) {
+    result.status = Status::unsupported;
+    result.reason = declined->reason;
+    return result;
   }
+  result.details = std::get<Computed>(outcome_).details;
+  for (const auto* side : {&signature_.inputs, &signature_.outputs}) {
+    for (const TensorSpec& spec : *side) {
+      if (spec.own_strides.empty()) continue;
+      const Tensor view = Tensor{nullptr, spec.dtype, spec.shape, spec.own_strides}.permute(
+          kernel_.statement.layout.order_of(spec));
+      result.details.push_back({"strides of " + spec.name, fmt::format("{}", view.strides)});
+    }
+  }
+  result.input_hash = hash_tensors(inputs_);
+  judge_calls(result);
+  if (warm_up_) heed_warm_up(result);
+  set_status(inputs_, inputs_, expectations_, result);
   result.seconds = seconds_ + stopwatch.seconds();
   return result;
 }
 
-CaseResult judge_case(const Operator& op, const Kernel& kernel, const Case& c, int repeats) {
-  Trial trial(op, kernel, c, repeats);
+CaseResult judge_case(const Operator& op, const Kernel& kernel, const Case& c, int repeats,
+                      WarmUp warm_up) {
+  Trial trial(op, kernel, c, repeats, warm_up);
   trial.call_kernel();
   return trial.judge();
 }

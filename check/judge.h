@@ -7,12 +7,20 @@
 
 namespace opdiff {
 
+/// With `first`, the kernel is called and judged on other values at the same shape beforehand.
+enum class WarmUp : std::uint8_t { none, first };
+
+/// Runs code that calls a kernel, and gives what it threw as a finding. `RunStopped` throws its
+/// cause.
+std::optional<Finding> attempt(const std::function<void()>& calls);
+
 /// One case on one kernel, in three steps. Only `call_kernel` touches the kernel, so the other two
 /// can run on any thread.
 class Trial {
  public:
   /// Makes the inputs, and all that the outputs will be held to.
-  Trial(const Operator& op, const Kernel& kernel, Case c, int repeats);
+  Trial(const Operator& op, const Kernel& kernel, Case c, int repeats,
+        WarmUp warm_up = WarmUp::none);
 
   void call_kernel();
 
@@ -21,7 +29,8 @@ class Trial {
  private:
   void judge_outputs(const Tensors& outputs, CaseResult& result) const;
   void judge_probe(const Probe& probe, const Tensors& outputs, CaseResult& result) const;
-  [[nodiscard]] std::string why_it_cannot_fail() const;
+  void judge_calls(CaseResult& result) const;
+  void heed_warm_up(CaseResult& result) const;
 
   const Operator& op_;
   const Kernel& kernel_;
@@ -33,10 +42,12 @@ class Trial {
   std::vector<GuardedCall> calls_;
   Outcome outcome_;
   std::optional<Finding> crash_;
+  std::unique_ptr<Trial> warm_up_;
   double seconds_ = 0;
 };
 
 /// All three steps.
-CaseResult judge_case(const Operator& op, const Kernel& kernel, const Case& c, int repeats = 2);
+CaseResult judge_case(const Operator& op, const Kernel& kernel, const Case& c, int repeats = 2,
+                      WarmUp warm_up = WarmUp::none);
 
 }  // namespace opdiff

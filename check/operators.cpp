@@ -28,8 +28,11 @@ const Operator& find_operator(std::string_view name) {
 }
 
 Case read_case(std::string_view text) {
+  return read_case(text, find_operator(parse_case(text).op));
+}
+
+Case read_case(std::string_view text, const Operator& op) {
   Case c = parse_case(text);
-  const Operator& op = find_operator(c.op);
   c.settings = op.definition.validate(c.settings, c.path);
   op.fixtures.validate(c);
   return c;

@@ -22,5 +22,6 @@ const Operator& find_operator(std::string_view name);
 
 /// The case in its one spelling. Throws `UsageError` unless it is a valid case of a known operator.
 Case read_case(std::string_view text);
+Case read_case(std::string_view text, const Operator& op);
 
 }  // namespace opdiff

@@ -27,17 +27,36 @@ Index batch_size(const Operator& op, std::span<const Case> cases) {
   return most_cases;
 }
 
-void run_batch(const SectionPlan& plan, std::span<const Case> cases, CaseResult* results) {
+/// A case needs a warm-up of its own only if no later one brings fresh values to its shape. A few
+/// more get one, since only that shows where stale values came from.
+std::vector<WarmUp> plan_warm_ups(const SectionPlan& plan) {
+  std::vector<WarmUp> warm_ups(plan.cases.size(), WarmUp::none);
+  if (!plan.kernel.warms_up) return warm_ups;
+  std::map<std::string, std::vector<std::size_t>> by_settings;
+  for (std::size_t i = 0; i < plan.cases.size(); ++i) {
+    const Case& c = plan.cases[i];
+    by_settings[to_text({c.op, c.path, c.settings})].push_back(i);
+  }
+  Index seen = 0;
+  for (const auto& [settings, places] : by_settings) {
+    const bool is_probe = plan.op->fixtures.probe_of(plan.cases[places.back()]) != nullptr;
+    if (places.size() == 1 || is_probe || ++seen % 4 == 0) warm_ups[places.back()] = WarmUp::first;
+  }
+  return warm_ups;
+}
+
+void run_batch(const SectionPlan& plan, std::span<const Case> cases, const WarmUp* warm_ups,
+               CaseResult* results) {
   const Index count = std::ssize(cases);
   if (plan.kernel.reentrant) {
     parallel_for(count, [&](Index i) {
-      results[i] = judge_case(*plan.op, plan.kernel, cases[i], plan.repeats);
+      results[i] = judge_case(*plan.op, plan.kernel, cases[i], plan.repeats, warm_ups[i]);
     });
     return;
   }
   std::vector<std::unique_ptr<Trial>> trials(count);
   parallel_for(count, [&](Index i) {
-    trials[i] = std::make_unique<Trial>(*plan.op, plan.kernel, cases[i], plan.repeats);
+    trials[i] = std::make_unique<Trial>(*plan.op, plan.kernel, cases[i], plan.repeats, warm_ups[i]);
   });
   for (const auto& trial : trials) trial->call_kernel();
   parallel_for(count, [&](Index i) { results[i] = trials[i]->judge(); });
@@ -79,7 +98,7 @@ std::vector<Cause> rank_causes(const std::vector<CaseResult>& results, const Fix
     const Index cases = std::ranges::count_if(results, [&](const CaseResult& other) {
       return std::ranges::find(other.findings, kind, &Finding::kind) != other.findings.end();
     });
-    causes.push_back({*finding, result->text, cases});
+    causes.push_back({*finding, result->text, cases, result->details});
   }
   return causes;
 }
@@ -127,22 +146,32 @@ bool note_gaps(const SectionPlan& plan, Section& section) {
 
 }  // namespace
 
-Section run_section(const SectionPlan& plan, const std::function<void(Index)>& on_progress) {
-  const Stopwatch stopwatch;
+Section conclude(const SectionPlan& plan, std::vector<CaseResult> results) {
   Section section{plan.target, plan.op->definition.name, std::string(plan.path.name)};
   section.identity = plan.kernel.identity;
-  section.not_covered = plan.gaps;
-  section.results.resize(plan.cases.size());
+  section.options = plan.options;
+  section.results = std::move(results);
+  section.causes = rank_causes(section.results, plan.op->fixtures);
+  section.verdict =
+      note_gaps(plan, section) || !plan.complete ? Verdict::unjudged : Verdict::passed;
+  if (!section.causes.empty()) section.verdict = Verdict::failed;
+  for (const auto* gaps : {&plan.gaps, &plan.kernel.not_covered})
+    section.not_covered.insert(section.not_covered.end(), gaps->begin(), gaps->end());
+  return section;
+}
+
+Section run_section(const SectionPlan& plan, const std::function<void(Index)>& on_progress) {
+  const Stopwatch stopwatch;
+  const std::vector<WarmUp> warm_ups = plan_warm_ups(plan);
+  std::vector<CaseResult> results(plan.cases.size());
   for (std::size_t done = 0; done < plan.cases.size();) {
     const std::span<const Case> rest = std::span(plan.cases).subspan(done);
     const Index count = batch_size(*plan.op, rest);
-    run_batch(plan, rest.first(count), &section.results[done]);
+    run_batch(plan, rest.first(count), &warm_ups[done], &results[done]);
     done += count;
     if (on_progress) on_progress(count);
   }
-  section.causes = rank_causes(section.results, plan.op->fixtures);
-  section.verdict = note_gaps(plan, section) ? Verdict::unjudged : Verdict::passed;
-  if (!section.causes.empty()) section.verdict = Verdict::failed;
+  Section section = conclude(plan, std::move(results));
   section.seconds = stopwatch.seconds();
   return section;
 }

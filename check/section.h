@@ -14,11 +14,16 @@ struct SectionPlan {
   Path path;
   std::vector<Case> cases;
   int repeats = 2;
-  bool whole_suite = true;        ///< false if the cases were given one by one
-  std::vector<std::string> gaps;  ///< what the plan could not cover
+  bool whole_suite = true;           ///< false if the cases were given one by one
+  std::vector<std::string> gaps;     ///< what the plan could not cover
+  std::vector<std::string> options;  ///< what a command needs, besides the case, to reproduce it
+  bool complete = true;              ///< if not, it cannot pass
 };
 
 /// Judges the cases. `on_progress` is told how many more are done, on the calling thread.
 Section run_section(const SectionPlan& plan, const std::function<void(Index)>& on_progress = {});
+
+/// The causes, the gaps and the verdict of some results.
+Section conclude(const SectionPlan& plan, std::vector<CaseResult> results);
 
 }  // namespace opdiff

@@ -7,6 +7,14 @@
 
 namespace opdiff {
 
+std::string RunStopped::reason() const {
+  try {
+    std::rethrow_exception(cause);
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
 std::size_t choose(std::string_view what, std::string_view value,
                    const std::vector<std::string_view>& choices) {
   const auto found = std::ranges::find(choices, value);

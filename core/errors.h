@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,6 +13,17 @@ namespace opdiff {
 class UsageError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+};
+
+/// Carries an error out through a kernel's call, where any other exception would count as the
+/// kernel's crash: misuse that shows only there, or an interrupt. The run ends by throwing `cause`.
+struct RunStopped {
+  template <class Error>
+  explicit RunStopped(const Error& error) : cause(std::make_exception_ptr(error)) {}
+
+  [[nodiscard]] std::string reason() const;
+
+  std::exception_ptr cause;
 };
 
 /// The position of `value` among `choices`. Throws a `UsageError` that shows the value and the

@@ -62,6 +62,12 @@ std::string_view name_of(DType dtype) {
   return all_formats()[static_cast<std::size_t>(dtype)].name;
 }
 
+DType find_dtype(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (int i = 0; i <= static_cast<int>(DType::int64); ++i) names.push_back(name_of(DType(i)));
+  return static_cast<DType>(choose("dtype", name, names));
+}
+
 std::size_t size_of(DType dtype) {
   if (is_integer(dtype)) return dtype == DType::int32 ? 4 : 8;
   return format_of(dtype).bytes;

@@ -57,6 +57,8 @@ const Format& format_of(DType dtype);
 
 bool is_integer(DType dtype);
 std::string_view name_of(DType dtype);
+/// Throws `UsageError` with the valid names.
+DType find_dtype(std::string_view name);
 std::size_t size_of(DType dtype);
 
 }  // namespace opdiff

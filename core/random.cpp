@@ -2,8 +2,6 @@
 
 #include <opdiff/core/hash.h>
 
-#include <Random123/philox.h>
-
 #include <algorithm>
 #include <array>
 #include <numbers>
@@ -19,24 +17,30 @@ HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
 namespace {
 
+/// Philox4x32-10, of Salmon, Moraes, Dror and Shaw. A test holds it to their Random123.
+HWY_INLINE void philox(std::uint64_t key, std::uint64_t counter, std::uint32_t* words) {
+  const auto low = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
+  std::array<std::uint32_t, 4> x = {low(counter), low(counter >> 32), 0, 0};
+#pragma GCC unroll 10
+  for (std::uint32_t round = 0; round < 10; ++round) {
+    const std::uint64_t first = 0xD2511F53ULL * x[0];
+    const std::uint64_t second = 0xCD9E8D57ULL * x[2];
+    x = {low(second >> 32) ^ x[1] ^ (low(key) + round * 0x9E3779B9U), low(second),
+         low(first >> 32) ^ x[3] ^ (low(key >> 32) + round * 0xBB67AE85U), low(first)};
+  }
+  for (std::size_t lane = 0; lane < 4; ++lane) words[lane] = x[lane];
+}
+
 /// The words [first, first + count) of a stream, as fractions of 2^32. A counter gives four.
 HWY_FLATTEN void draw_uniform(std::uint64_t key, Index first, Index count, double* values) {
-  const philox4x32_key_t halves = {
-      {static_cast<std::uint32_t>(key), static_cast<std::uint32_t>(key >> 32)}};
   constexpr Index batch = 256;
   std::array<std::uint32_t, batch> words;
   for (Index done = 0; done < count;) {
     const Index counter = (first + done) / 4;
     const Index skipped = (first + done) % 4;
     const Index taken = std::min(batch - skipped, count - done);
-    for (Index i = 0; i < ceil_div(skipped + taken, 4); ++i) {
-      const philox4x32_ctr_t block =
-          philox4x32_R(philox4x32_rounds,
-                       {{static_cast<std::uint32_t>(counter + i),
-                         static_cast<std::uint32_t>((counter + i) >> 32), 0, 0}},
-                       halves);
-      for (Index lane = 0; lane < 4; ++lane) words[(4 * i) + lane] = block.v[lane];
-    }
+    for (Index i = 0; i < ceil_div(skipped + taken, 4); ++i)
+      philox(key, counter + i, &words[4 * i]);
     for (Index i = 0; i < taken; ++i) values[done + i] = (words[skipped + i] + 0.5) * 0x1p-32;
     done += taken;
   }

@@ -1,5 +1,7 @@
 #include <opdiff/core/report.h>
 
+#include <opdiff/core/lists.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -37,6 +39,33 @@ Verdict Report::verdict() const {
   if (any(Verdict::failed)) return Verdict::failed;
   const bool complete = !sections.empty() && !any(Verdict::unjudged);
   return complete ? Verdict::passed : Verdict::unjudged;
+}
+
+Index Report::count(Status status) const {
+  Index total = 0;
+  for (const Section& section : sections) total += section.count(status);
+  return total;
+}
+
+std::vector<Kind> Report::kinds() const {
+  std::vector<Kind> kinds;
+  for (const Section& section : sections) {
+    for (const Cause& each : section.causes) {
+      if (!contains(kinds, each.finding.kind)) kinds.push_back(each.finding.kind);
+    }
+  }
+  return kinds;
+}
+
+std::string Report::cause() const {
+  const Verdict overall = verdict();
+  if (overall == Verdict::passed) return "";
+  for (const Section& section : sections) {
+    if (section.verdict != overall) continue;
+    if (!section.causes.empty()) return section.causes[0].finding.message;
+    if (!section.not_covered.empty()) return "could not judge: " + section.not_covered[0];
+  }
+  return "could not judge: no case was judged";
 }
 
 std::string_view name_of(Status status) {

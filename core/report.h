@@ -5,6 +5,7 @@
 #include <opdiff/core/setting.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -61,7 +62,8 @@ enum class Verdict : std::uint8_t { passed, failed, unjudged };
 struct Cause {
   Finding finding;
   std::string case_text;
-  Index cases = 0;  ///< how many show this kind
+  Index cases = 0;   ///< how many show this kind
+  Settings details;  ///< of that case
 };
 
 /// One operator on one path of one target.
@@ -74,7 +76,8 @@ struct Section {
   std::vector<std::string> not_covered;
   std::vector<CaseResult> results;
   double seconds = 0;
-  Settings identity;  ///< of the kernel
+  Settings identity;                 ///< of the kernel
+  std::vector<std::string> options;  ///< what a command needs, besides the case, to reproduce it
 
   [[nodiscard]] Index count(Status status) const;
   /// The largest share of a limit that any passing case used.
@@ -93,8 +96,15 @@ struct Report {
   std::vector<Section> sections;
   std::vector<std::string> not_covered;  ///< such as targets that are absent
   std::string program = "opdiff";        ///< the command in lines that reproduce a failure
+  /// In place of a command: a line with {} for the case. If it is empty, there is nothing to say.
+  std::optional<std::string> reproduce;
 
   [[nodiscard]] Verdict verdict() const;
+  [[nodiscard]] Index count(Status status) const;
+  /// Of all the sections' causes, most likely first.
+  [[nodiscard]] std::vector<Kind> kinds() const;
+  /// One sentence on why it did not pass; empty if it did.
+  [[nodiscard]] std::string cause() const;
 };
 
 std::string_view name_of(Status status);

@@ -1,6 +1,7 @@
 #include <opdiff/core/tensor.h>
 
 #include <opdiff/core/errors.h>
+#include <opdiff/core/lists.h>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -115,6 +116,15 @@ Tensor Tensor::swap_axes(std::size_t one, std::size_t another) const {
   return view;
 }
 
+Tensor Tensor::permute(const std::vector<std::size_t>& order) const {
+  Tensor view = *this;
+  for (std::size_t axis = 0; axis < order.size(); ++axis) {
+    view.shape[axis] = shape[order[axis]];
+    view.strides[axis] = strides[order[axis]];
+  }
+  return view;
+}
+
 Tensor Tensor::with_rank(std::size_t wanted) const {
   Tensor view = *this;
   view.shape.insert(view.shape.begin(), wanted - rank(), 1);
@@ -136,11 +146,14 @@ void copy_elements(const Tensor& from, const Tensor& to) {
   });
 }
 
-Tensor contiguous(const Tensor& tensor) {
-  if (tensor.is_contiguous()) return tensor;
+Tensor copy_of(const Tensor& tensor) {
   Tensor copy = Tensor::empty(tensor.dtype, tensor.shape);
   copy_elements(tensor, copy);
   return copy;
+}
+
+Tensor contiguous(const Tensor& tensor) {
+  return tensor.is_contiguous() ? tensor : copy_of(tensor);
 }
 
 Tensor broadcast(Tensor tensor, const Shape& shape) {
@@ -169,6 +182,22 @@ Storages storages_of(const Tensors& inputs, const Tensors& outputs) {
     }
   }
   return storages;
+}
+
+Tensors moved(const Tensors& tensors, const Storages& storages,
+              const std::vector<std::byte*>& starts) {
+  Tensors result;
+  for (const auto& [name, tensor] : tensors) {
+    std::byte* start = starts[std::ranges::find(storages, tensor.storage) - storages.begin()];
+    result.assign(name, {start + (tensor.data - tensor.storage->data()), tensor.dtype, tensor.shape,
+                         tensor.strides});
+  }
+  return result;
+}
+
+const Tensor* Tensors::find(std::string_view name) const {
+  const NamedTensor* entry = find_named(entries_, name);
+  return entry == nullptr ? nullptr : &entry->tensor;
 }
 
 const Tensor& Tensors::operator[](std::string_view name) const {

@@ -66,6 +66,8 @@ struct Tensor {
   Tensor operator[](Index index) const;
   [[nodiscard]] Tensor slice(std::size_t axis, Index first, Index count) const;
   [[nodiscard]] Tensor swap_axes(std::size_t one, std::size_t another) const;
+  /// The view whose axis i is this one's `order[i]`.
+  [[nodiscard]] Tensor permute(const std::vector<std::size_t>& order) const;
   /// The view with leading axes of size 1 added.
   [[nodiscard]] Tensor with_rank(std::size_t wanted) const;
 };
@@ -82,6 +84,9 @@ void with_element_type(DType dtype, const Function& function) {
 
 /// Copies the elements bit for bit. Shapes and types must agree; strides need not.
 void copy_elements(const Tensor& from, const Tensor& to);
+
+/// Contiguous, in memory of its own.
+Tensor copy_of(const Tensor& tensor);
 
 /// The tensor itself if it is contiguous, otherwise a contiguous copy.
 Tensor contiguous(const Tensor& tensor);
@@ -103,6 +108,10 @@ class Tensors {
   /// Throws `UsageError` if there is none of that name.
   const Tensor& operator[](std::string_view name) const;
 
+  /// Null if there is none of that name.
+  [[nodiscard]] const Tensor* find(std::string_view name) const;
+
+  [[nodiscard]] std::size_t size() const { return entries_.size(); }
   [[nodiscard]] auto begin() const { return entries_.begin(); }
   [[nodiscard]] auto end() const { return entries_.end(); }
 
@@ -114,5 +123,9 @@ using Storages = std::vector<std::shared_ptr<Storage>>;
 
 /// The allocations that a call's tensors lie in, each once. Throws `UsageError` if one has none.
 Storages storages_of(const Tensors& inputs, const Tensors& outputs);
+
+/// The same views of copies of `storages`, which begin at `starts`.
+Tensors moved(const Tensors& tensors, const Storages& storages,
+              const std::vector<std::byte*>& starts);
 
 }  // namespace opdiff

@@ -41,6 +41,11 @@ std::vector<double> read_values(const Tensor& tensor) {
   return values;
 }
 
+double value_at(Tensor tensor, const Shape& index) {
+  for (const Index i : index) tensor = tensor[i];
+  return read_values(tensor)[0];
+}
+
 void write_values(const double* values, const Tensor& tensor, Rounding rounding) {
   const Tensor staged = tensor.is_contiguous() ? tensor : Tensor::empty(tensor.dtype, tensor.shape);
   store({tensor.dtype, rounding}, values, staged.data, staged.size());

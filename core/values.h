@@ -12,6 +12,8 @@ namespace opdiff {
 void read_values(const Tensor& tensor, double* values);
 std::vector<double> read_values(const Tensor& tensor);
 
+double value_at(Tensor tensor, const Shape& index);
+
 /// Rounds once into the tensor's format.
 void write_values(const double* values, const Tensor& tensor,
                   Rounding rounding = Rounding::nearest_even);

@@ -1,4 +1,5 @@
 opdiff_folder(jobs
-  SOURCES recording/file.cpp recording/recording.cpp
+  SOURCES exchange/check.cpp exchange/export.cpp exchange/manifest.cpp
+          recording/file.cpp recording/recording.cpp
   ABOVE check
   USES nlohmann_json::nlohmann_json)

@@ -1,3 +1,4 @@
 opdiff_folder(ops
-  SOURCES attention.cpp case.cpp fields.cpp gemm.cpp path.cpp rope.cpp signature.cpp
+  SOURCES arguments.cpp attention.cpp case.cpp definition.cpp fields.cpp gemm.cpp layout.cpp path.cpp
+          rope.cpp signature.cpp statement.cpp
   ABOVE core)

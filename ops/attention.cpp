@@ -32,15 +32,17 @@ std::vector<Field> Attention::fields() {
       size_field("q_len", q_len),
       size_field("kv_len", kv_len),
       size_field("dim", dim),
-      field("kv_groups", kv_groups, 1, "query heads per KV head"),
+      shown_by_inputs(field("kv_groups", kv_groups, 1, "query heads per KV head")),
       choice_field("causal", causal, causal_names(), "the corner that the diagonal starts from"),
       field("window", window, "keys seen, the query's own included; needs causal"),
       field("scale", scale, "of the scores, if not 1/sqrt(dim)"),
       field("lse", lse, "adds the fp32 result lse[batch, heads, q_len], a natural log"),
       field("out_dtype", out_dtype, "of out, if not the path's",
             {DType::fp32, DType::bf16, DType::fp16, DType::e4m3fn}),
-      choice_field("layout", layout, {"bhld", "blhd"}, "order in memory; l is the length"),
-      field("pad", pad, 0, "strides of q, k, v, out grow by 1, 2, 3, 4 times this"),
+      shown_by_inputs(
+          choice_field("layout", layout, {"bhld", "blhd"}, "order in memory; l is the length")),
+      shown_by_inputs(
+          field("pad", pad, 0, "strides of q, k, v, out grow by 1, 2, 3, 4 times this")),
   };
 }
 
@@ -66,6 +68,8 @@ Signature Attention::signature(const Path& path) const {
   const auto tensor = [&](std::string tensor_name, DType dtype, Index head_count, Index length,
                           std::string position, Index padding) {
     TensorSpec spec{std::move(tensor_name), dtype, {batch, head_count, length, dim}};
+    spec.sizes = {"batch", "heads", "q_len", "dim"};
+    if (position == "key") spec.sizes = {"batch", "kv_heads", "kv_len", "dim"};
     spec.axes = {"batch", "head", std::move(position), "channel"};
     if (layout == HeadLayout::blhd) spec.order = {0, 2, 1, 3};
     spec.padding = padding;
@@ -77,10 +81,25 @@ Signature Attention::signature(const Path& path) const {
        tensor("v", path.storage, kv_heads(), kv_len, "key", 3 * pad)},
       {tensor("out", out_dtype.value_or(path.result), heads, q_len, "query", 4 * pad)}};
   if (lse) {
-    result.outputs.push_back(
-        {"lse", DType::fp32, {batch, heads, q_len}, {"batch", "head", "query"}});
+    result.outputs.push_back({"lse",
+                              DType::fp32,
+                              {batch, heads, q_len},
+                              {"batch", "head", "query"},
+                              {"batch", "heads", "q_len"}});
   }
   return result;
+}
+
+void Attention::infer(const Tensors& inputs, std::size_t results) {
+  const Tensor& q = inputs["q"];
+  const Tensor& k = inputs["k"];
+  if (q.rank() == 4 && k.rank() == 4) kv_groups = std::max<Index>(1, q.shape[1] / k.shape[1]);
+  lse = results == 2;
+}
+
+void Attention::resolve(Arguments& arguments) const {
+  std::ranges::find(arguments.all, "scale", &Argument::name)->value = resolved_scale();
+  arguments.all.push_back({"kv_heads", kv_heads(), true});
 }
 
 }  // namespace opdiff

@@ -47,6 +47,8 @@ struct Attention {
   std::vector<Field> fields();
   void validate(const Path& path) const;
   [[nodiscard]] Signature signature(const Path& path) const;
+  void infer(const Tensors& inputs, std::size_t results);
+  void resolve(Arguments& arguments) const;
 };
 
 std::string_view name_of(Causal causal);

@@ -28,27 +28,27 @@ double parse_number(std::string_view name, std::string_view text) {
   return value + 0.0;  // -0 is 0
 }
 
-template <class Value, class Parse>
-Field plain_field(std::string_view name, Value& value, std::string_view meaning, Parse parse) {
+template <class Type, class Parse>
+Field plain_field(std::string_view name, Type& value, std::string_view meaning, Parse parse) {
   return {name,
           Field::Role::option,
           meaning,
           {},
           [&value, parse](std::string_view text) { value = parse(text); },
-          [&value] { return fmt::to_string(value); }};
+          [&value] { return Value(value); }};
 }
 
-template <class Value, class Parse, class Show = std::identity>
-Field optional_field(std::string_view name, std::optional<Value>& value, std::string_view meaning,
-                     const Parse& parse, Show show = {}) {
+template <class Type, class Parse>
+Field optional_field(std::string_view name, std::optional<Type>& value, std::string_view meaning,
+                     const Parse& parse) {
   return {name,
           Field::Role::option,
           meaning,
           {},
           [&value, parse](std::string_view text) {
-            value = text == absent ? std::nullopt : std::optional<Value>(parse(text));
+            value = text == absent ? std::nullopt : std::optional<Type>(parse(text));
           },
-          [&value, show] { return value ? fmt::to_string(show(*value)) : std::string(absent); }};
+          [&value] { return value ? Value(*value) : Value(); }};
 }
 
 }  // namespace
@@ -70,6 +70,17 @@ Field size_field(std::string_view name, Index& value) {
 
 Field for_any_kernel(Field field) {
   field.needs_claim = false;
+  return shown_by_inputs(std::move(field));
+}
+
+Field shown_by_inputs(Field field, std::string_view with) {
+  field.shown_with = with;
+  field.shown_by_inputs = true;
+  return field;
+}
+
+Field adding(std::vector<std::string_view> inputs, Field field) {
+  field.adds = std::move(inputs);
   return field;
 }
 
@@ -103,10 +114,9 @@ Field field(std::string_view name, std::optional<DType>& value, std::string_view
             const std::vector<DType>& choices) {
   std::vector<std::string_view> names(choices.size());
   std::ranges::transform(choices, names.begin(), [](DType dtype) { return name_of(dtype); });
-  Field result = optional_field(
-      name, value, meaning,
-      [=](std::string_view text) { return choices[choose(name, text, names)]; },
-      [](DType dtype) { return name_of(dtype); });
+  Field result = optional_field(name, value, meaning, [=](std::string_view text) {
+    return choices[choose(name, text, names)];
+  });
   result.choices = names;
   return result;
 }
@@ -127,12 +137,20 @@ void read_fields(std::string_view op, const Settings& settings, const std::vecto
 Settings write_fields(const std::vector<Field>& fields, const std::vector<Field>& defaults) {
   Settings settings;
   for (std::size_t i = 0; i < fields.size(); ++i) {
-    std::string value = fields[i].print();
-    if (fields[i].role != Field::Role::option || value != defaults[i].print()) {
-      settings.push_back({std::string(fields[i].name), std::move(value)});
+    const Value value = fields[i].get();
+    if (fields[i].role != Field::Role::option || value != defaults[i].get()) {
+      settings.push_back({std::string(fields[i].name), to_text(value)});
     }
   }
   return settings;
+}
+
+Arguments arguments_of(const std::vector<Field>& fields) {
+  Arguments arguments;
+  for (const Field& field : fields)
+    arguments.all.push_back(
+        {std::string(field.name), field.get(), field.role == Field::Role::size});
+  return arguments;
 }
 
 }  // namespace opdiff

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <opdiff/core/errors.h>
+#include <opdiff/ops/arguments.h>
 #include <opdiff/ops/case.h>
 
 #include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 namespace opdiff {
@@ -24,8 +26,11 @@ struct Field {
   std::string_view meaning;
   std::vector<std::string_view> choices;  ///< empty for a number
   std::function<void(std::string_view)> parse;
-  std::function<std::string()> print;
+  std::function<Value()> get;
   bool needs_claim = true;  ///< false if it only shapes the inputs, so that any kernel takes it
+  bool shown_by_inputs = false;        ///< whether a kernel can tell its value from its inputs
+  std::string_view shown_with;         ///< a flag that it needs for that, if any
+  std::vector<std::string_view> adds;  ///< the inputs that only this option brings
 };
 
 Field size_field(std::string_view name, Index& value);
@@ -38,6 +43,8 @@ Field field(std::string_view name, std::optional<DType>& value, std::string_view
             const std::vector<DType>& choices = {DType::fp32, DType::bf16, DType::fp16});
 
 Field for_any_kernel(Field field);
+Field shown_by_inputs(Field field, std::string_view with = "");
+Field adding(std::vector<std::string_view> inputs, Field field);
 
 /// `choices` are in the order of the enumerators.
 template <class Enum>
@@ -50,17 +57,25 @@ Field choice_field(std::string_view name, Enum& value, const std::vector<std::st
           [=, &value](std::string_view text) {
             value = static_cast<Enum>(choose(name, text, choices));
           },
-          [=, &value] { return std::string(choices[static_cast<std::size_t>(value)]); }};
+          [=, &value]() -> Value {
+            if constexpr (std::is_same_v<Enum, bool>) return value;
+            const std::string_view choice = choices[static_cast<std::size_t>(value)];
+            return choice == "none" ? Value() : std::string(choice);
+          },
+          true,
+          false,
+          {},
+          {}};
 }
 
 void read_fields(std::string_view op, const Settings& settings, const std::vector<Field>& fields);
 Settings write_fields(const std::vector<Field>& fields, const std::vector<Field>& defaults);
+Arguments arguments_of(const std::vector<Field>& fields);
 
 /// The typed form of some settings. Each value is checked; whether they fit together is not.
 template <class Op>
-Op read(const Settings& settings) {
-  Op op;
-  read_fields(Op::name, settings, op.fields());
+Op read(const Settings& settings, Op op = {}) {
+  read_fields(op.name, settings, op.fields());
   return op;
 }
 
@@ -71,8 +86,7 @@ Op read(const Case& c) {
 
 /// The one spelling of `op`: its sizes, then the options that differ from their defaults.
 template <class Op>
-Settings write(Op op) {
-  Op defaults;
+Settings write(Op op, Op defaults = {}) {
   return write_fields(op.fields(), defaults.fields());
 }
 

@@ -31,6 +31,7 @@ struct Gemm {
   std::vector<Field> fields();
   void validate(const Path& path) const;
   [[nodiscard]] Signature signature(const Path& path) const;
+  void infer(const Tensors& inputs, std::size_t results);
 };
 
 }  // namespace opdiff

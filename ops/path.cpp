@@ -61,4 +61,10 @@ const std::vector<Path>& all_paths() {
 
 const Path& find_path(std::string_view name) { return choose_named("path", name, all_paths()); }
 
+const Path& plain_path_of(DType storage) {
+  const auto found = std::ranges::find(all_paths(), storage, &Path::storage);
+  if (found != all_paths().end()) return *found;
+  throw UsageError("no precision path takes " + std::string(name_of(storage)) + " inputs");
+}
+
 }  // namespace opdiff

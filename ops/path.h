@@ -35,4 +35,7 @@ const std::vector<Path>& all_paths();
 /// Throws `UsageError` with the valid names.
 const Path& find_path(std::string_view name);
 
+/// The plain path with inputs of that format. Throws `UsageError` if there is none.
+const Path& plain_path_of(DType storage);
+
 }  // namespace opdiff

@@ -1,6 +1,10 @@
 #include <opdiff/ops/rope.h>
 
+#include <opdiff/core/values.h>
+
 #include <fmt/format.h>
+
+#include <algorithm>
 
 namespace opdiff {
 
@@ -25,14 +29,21 @@ std::vector<Field> Rope::fields() {
       size_field("dim", dim),
       choice_field("pairing", pairing, {name_of(Pairing::interleaved), name_of(Pairing::half)},
                    "pair i is (2i, 2i+1), or (i, i + rotary_dim/2)", Field::Role::required_option),
-      field("base", base, "pair i turns by position * base^(-2i/rotary_dim)"),
-      field("rotary_dim", rotary_dim, "channels rotated, if not all; the rest are copied"),
+      shown_by_inputs(field("base", base, "pair i turns by position * base^(-2i/rotary_dim)"),
+                      "table"),
+      shown_by_inputs(
+          field("rotary_dim", rotary_dim, "channels rotated, if not all; the rest are copied"),
+          "table"),
       for_any_kernel(field("max_position", max_position, 1, "no position is larger")),
-      field("table", table, "adds cos and sin [max_position + 1, rotary_dim/2]"),
-      field("table_dtype", table_dtype, "of the tables, if not that of x (bf16 for fp8)"),
-      field("kv_heads", kv_heads, "adds k[tokens, kv_heads, dim] -> k_out"),
+      shown_by_inputs(
+          adding({"cos", "sin"},
+                 field("table", table, "adds cos and sin [max_position + 1, rotary_dim/2]"))),
+      shown_by_inputs(
+          field("table_dtype", table_dtype, "of the tables, if not that of x (bf16 for fp8)")),
+      shown_by_inputs(
+          adding({"k"}, field("kv_heads", kv_heads, "adds k[tokens, kv_heads, dim] -> k_out"))),
       field("inplace", inplace, "the results overwrite x and k"),
-      field("pad", pad, 0, "unused elements between heads and between tokens"),
+      shown_by_inputs(field("pad", pad, 0, "unused elements between heads and between tokens")),
   };
 }
 
@@ -62,6 +73,7 @@ Signature Rope::signature(const Path& path) const {
   for (const Operand& operand : operands()) {
     TensorSpec spec{operand.input, path.storage, {tokens, operand.heads, dim}};
     spec.axes = {"token", "head", "channel"};
+    spec.sizes = {"tokens", operand.input == "x" ? "heads" : "kv_heads", "dim"};
     spec.padding = pad;
     result.inputs.push_back(spec);
     spec.name = operand.output;
@@ -72,16 +84,31 @@ Signature Rope::signature(const Path& path) const {
     }
     result.outputs.push_back(spec);
   }
-  result.inputs.insert(result.inputs.begin() + 1, {"positions", DType::int64, {tokens}, {"token"}});
+  result.inputs.insert(result.inputs.begin() + 1,
+                       {"positions", DType::int64, {tokens}, {"token"}, {"tokens"}});
   if (table) {
     for (const char* function : {"cos", "sin"}) {
       result.inputs.push_back({function,
                                table_dtype.value_or(path.result),
                                {max_position + 1, pairs()},
-                               {"position", "pair"}});
+                               {"position", "pair"},
+                               {"positions", "pairs"}});
+      result.inputs.back().is_table = true;
     }
   }
   return result;
+}
+
+void Rope::infer(const Tensors& inputs, std::size_t /*results*/) {
+  if (const Tensor* k = inputs.find("k"); k != nullptr && k->rank() == 3) kv_heads = k->shape[1];
+  if (const Tensor* cos = inputs.find("cos"); cos != nullptr && cos->rank() == 2) {
+    table = true;
+    table_dtype = cos->dtype;
+    max_position = cos->shape[0] - 1;
+  } else if (is_integer(inputs["positions"].dtype)) {
+    for (const double position : read_values(inputs["positions"]))
+      max_position = std::max(max_position, static_cast<Index>(position));
+  }
 }
 
 }  // namespace opdiff

@@ -47,6 +47,7 @@ struct Rope {
   std::vector<Field> fields();
   void validate(const Path& path) const;
   [[nodiscard]] Signature signature(const Path& path) const;
+  void infer(const Tensors& inputs, std::size_t results);
 };
 
 std::string_view name_of(Pairing pairing);

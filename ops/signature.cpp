@@ -9,6 +9,7 @@
 namespace opdiff {
 
 Shape TensorSpec::strides() const {
+  if (!own_strides.empty()) return own_strides;
   Shape result(shape.size());
   Index stride = 1;
   for (std::size_t place = shape.size(); place-- > 0;) {

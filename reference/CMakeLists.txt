@@ -13,7 +13,7 @@ function(opdiff_product level)
   target_compile_definitions(opdiff_product_${level}
     PRIVATE NDEBUG Eigen=eigen_${level} OPDIFF_PRODUCT=product_${level})
   target_compile_options(opdiff_product_${level} PRIVATE -O2 -fno-sanitize=all ${ARGN})
-  target_sources(opdiff_reference PRIVATE $<TARGET_OBJECTS:opdiff_product_${level}>)
+  target_sources(opdiff_library PRIVATE $<TARGET_OBJECTS:opdiff_product_${level}>)
 endfunction()
 
 opdiff_product(baseline)

@@ -6,7 +6,7 @@
 
 namespace opdiff {
 
-/// The format is in docs/reports.md.
+/// The format is in docs/command-line.md.
 std::string to_json(const Report& report);
 
 }  // namespace opdiff

@@ -21,16 +21,6 @@ std::string paint(std::string_view text, Verdict verdict, Colour colour) {
                colour);
 }
 
-std::string shell_word(std::string_view text) {
-  constexpr std::string_view safe =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=:./";
-  if (!text.empty() && text.find_first_not_of(safe) == std::string_view::npos)
-    return std::string(text);
-  std::string word = "'";
-  for (const char character : text) word += character == '\'' ? "'\\''" : std::string(1, character);
-  return word + "'";
-}
-
 /// As in "410 passed, 2 mistrusted".
 template <class Count>
 std::string tally(const Count& count) {
@@ -44,10 +34,27 @@ std::string tally(const Count& count) {
 
 }  // namespace
 
+std::string shell_word(std::string_view text) {
+  constexpr std::string_view safe =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=:./";
+  if (!text.empty() && text.find_first_not_of(safe) == std::string_view::npos)
+    return std::string(text);
+  std::string word = "'";
+  for (const char character : text) word += character == '\'' ? "'\\''" : std::string(1, character);
+  return word + "'";
+}
+
 std::string reproduce_line(const Report& report, const Section& section,
                            std::string_view case_text) {
-  return fmt::format("{} run --target {} --case {}", shell_word(report.program),
-                     shell_word(section.target), shell_word(case_text));
+  if (report.reproduce) {
+    std::string line = *report.reproduce;
+    const std::size_t place = line.rfind("{}");
+    return place == std::string::npos ? line : line.replace(place, 2, shell_word(case_text));
+  }
+  std::string options;
+  for (const std::string& word : section.options) options += shell_word(word) + ' ';
+  return fmt::format("{} run --target {} {}--case {}", shell_word(report.program),
+                     shell_word(section.target), options, shell_word(case_text));
 }
 
 std::string finding_text(const Finding& finding, std::string_view indent) {
@@ -88,13 +95,15 @@ std::string section_text(const Report& report, const Section& section, Colour co
     const Cause& cause = section.causes[i];
     const std::string again = reproduce_line(report, section, cause.case_text);
     if (i == 0) {
-      text +=
-          fmt::format("{}{}  reproduce: {}\n", finding_text(cause.finding, indent), indent, again);
+      text += finding_text(cause.finding, indent);
+      for (const auto& [name, value] : cause.details)
+        text += fmt::format("{}  {}: {}\n", indent, name, value);
+      if (!again.empty()) text += fmt::format("{}  reproduce: {}\n", indent, again);
       continue;
     }
     if (i == 1) aside("further findings, which may have the same cause:");
     aside(fmt::format("  {} in {}: {}", name_of(cause.finding.kind), counted(cause.cases, "case"),
-                      again));
+                      again.empty() ? cause.finding.message : again));
   }
   for (const std::string& gap : section.not_covered) aside("not covered: " + gap);
   return text;
@@ -106,15 +115,17 @@ std::string summary_text(const Report& report, Colour colour) {
   for (const std::string& gap : report.not_covered) text += fmt::format("not covered: {}\n", gap);
   double seconds = 0;
   for (const Section& section : report.sections) seconds += section.seconds;
-  const auto count = [&](Status status) {
-    Index total = 0;
-    for (const Section& section : report.sections) total += section.count(status);
-    return total;
-  };
+  const auto count = [&](Status status) { return report.count(status); };
   const Verdict verdict = report.verdict();
   return text + fmt::format("{}: {}, in {:.1f} s\n",
                             paint(words.at(static_cast<std::size_t>(verdict)), verdict, colour),
                             tally(count), seconds);
+}
+
+std::string to_text(const Report& report) {
+  std::string text;
+  for (const Section& section : report.sections) text += section_text(report, section, Colour::off);
+  return text + summary_text(report, Colour::off).substr(1);
 }
 
 std::string progress_text(std::string_view label, Index done, Index total) {

@@ -8,6 +8,9 @@ namespace opdiff {
 
 enum class Colour : std::uint8_t { off, on };
 
+/// Quoted for a POSIX shell, if need be.
+std::string shell_word(std::string_view text);
+
 /// The command that runs one case again, quoted for a POSIX shell.
 std::string reproduce_line(const Report& report, const Section& section,
                            std::string_view case_text);
@@ -20,6 +23,9 @@ std::string section_text(const Report& report, const Section& section, Colour co
 
 /// What follows the sections: what was not covered, and the verdict.
 std::string summary_text(const Report& report, Colour colour);
+
+/// The sections and the summary, with no colour.
+std::string to_text(const Report& report);
 
 /// A bar that fits in 80 columns, without a line end.
 std::string progress_text(std::string_view label, Index done, Index total);

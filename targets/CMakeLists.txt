@@ -1,27 +1,25 @@
+# The header of the plugin interface stands alone.
+add_library(opdiff_plugin INTERFACE)
+add_library(opdiff::plugin ALIAS opdiff_plugin)
+set_target_properties(opdiff_plugin PROPERTIES EXPORT_NAME plugin)
+target_include_directories(opdiff_plugin INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/plugin/include> $<INSTALL_INTERFACE:include>)
+install(DIRECTORY plugin/include/ DESTINATION include)
+
 opdiff_folder(targets
   SOURCES module.cpp registry.cpp
           cpu/attention.cpp cpu/gemm.cpp cpu/machine.cpp cpu/rope.cpp cpu/target.cpp
           cuda/load.cpp emulated/target.cpp
           faulty/attention.cpp faulty/gemm.cpp faulty/rope.cpp
-          worker/channel.cpp worker/client.cpp worker/serve.cpp
+          own/call.cpp own/load.cpp own/mirror.cpp plugin/fence.cpp plugin/load.cpp
+          worker/channel.cpp worker/client.cpp worker/process.cpp worker/serve.cpp
   ABOVE tolerance
-  USES Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  USES opdiff_plugin Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_executable(opdiff-worker worker/main.cpp)
-target_link_libraries(opdiff-worker PRIVATE opdiff_targets)
-
-# What a program needs beside it to load the targets.
-add_custom_target(opdiff_modules DEPENDS opdiff-worker)
-
-# A back end on someone else's library is a module, loaded only when it is asked for.
-function(opdiff_module name)
-  add_library(opdiff_${name} MODULE ${ARGN})
-  target_link_libraries(opdiff_${name} PRIVATE opdiff_targets fmt::fmt)
-  target_link_options(opdiff_${name} PRIVATE LINKER:--exclude-libs,ALL,--no-undefined)
-  set_target_properties(opdiff_${name} PROPERTIES
-    PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/modules)
-  add_dependencies(opdiff_modules opdiff_${name})
-endfunction()
+target_link_libraries(opdiff-worker PRIVATE opdiff::opdiff)
+opdiff_install(opdiff-worker ${OPDIFF_LIBRARY_FOLDER})
+add_dependencies(opdiff_modules opdiff-worker)
 
 add_subdirectory(onednn)
 add_subdirectory(ggml)

@@ -4,19 +4,18 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
-#include <link.h>
 
 #include <filesystem>
 
 namespace opdiff {
 
 std::filesystem::path own_folder() {
+  static const char in_this_library = 0;
   Dl_info info{};
-  link_map* map = nullptr;
-  dladdr1(reinterpret_cast<void*>(&own_folder), &info, reinterpret_cast<void**>(&map),
-          RTLD_DL_LINKMAP);
-  const std::string_view file = map->l_name;  // the loader gives the main program no name
-  return std::filesystem::canonical(file.empty() ? "/proc/self/exe" : file).parent_path();
+  dladdr(&in_this_library, &info);
+  static const std::filesystem::path folder =
+      std::filesystem::canonical(info.dli_fname).parent_path();
+  return folder;
 }
 
 std::filesystem::path find_module(std::string_view target, std::string_view remedy) {
@@ -26,13 +25,17 @@ std::filesystem::path find_module(std::string_view target, std::string_view reme
   return file;
 }
 
-std::vector<Kernel> load_module(const std::filesystem::path& file, std::string_view target) {
-  // Never closed: the kernels point into it.
+void* module_symbol(const std::filesystem::path& file, const char* name) {
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = handle != nullptr ? dlsym(handle, "opdiff_add_kernels") : nullptr;
-  if (entry == nullptr) throw TargetAbsent(dlerror());
+  void* symbol = handle != nullptr ? dlsym(handle, name) : nullptr;
+  if (symbol == nullptr) throw TargetAbsent(dlerror());
+  return symbol;
+}
+
+std::vector<Kernel> load_module(const std::filesystem::path& file, std::string_view target) {
   std::vector<Kernel> kernels;
-  reinterpret_cast<decltype(&opdiff_add_kernels)>(entry)(target, kernels);
+  reinterpret_cast<decltype(&opdiff_add_kernels)>(module_symbol(file, "opdiff_add_kernels"))(
+      target, kernels);
   return kernels;
 }
 

@@ -10,12 +10,15 @@ extern "C" __attribute__((visibility("default"))) void opdiff_add_kernels(
 
 namespace opdiff {
 
-/// The folder of the binary that holds this code.
+/// The folder of libopdiff.so.
 std::filesystem::path own_folder();
 
 /// The module of the target "name" or "name:variant": modules/<name>.so in that folder. Throws
 /// `TargetAbsent` with `remedy` if it was not built.
 std::filesystem::path find_module(std::string_view target, std::string_view remedy);
+
+/// A symbol of a module, which stays loaded. Throws `TargetAbsent` with the loader's reason.
+void* module_symbol(const std::filesystem::path& file, const char* name);
 
 /// The target's kernels. Throws `TargetAbsent` with the loader's reason, or the module's own.
 std::vector<Kernel> load_module(const std::filesystem::path& file, std::string_view target);

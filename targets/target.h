@@ -1,7 +1,8 @@
 #pragma once
 
 #include <opdiff/core/errors.h>
-#include <opdiff/ops/case.h>
+#include <opdiff/core/finding.h>
+#include <opdiff/ops/statement.h>
 
 #include <functional>
 #include <string>
@@ -15,6 +16,19 @@ namespace opdiff {
 class TargetAbsent : public UsageError {
  public:
   using UsageError::UsageError;
+};
+
+/// A call that went wrong in a way that can be named. Any other exception is a plain `crash`.
+class KernelFault : public std::runtime_error {
+ public:
+  /// A worker whose process is spoilt, as by a fault on its GPU, is replaced.
+  enum class Process : std::uint8_t { sound, spoilt };
+
+  explicit KernelFault(Finding found, Process state = Process::sound)
+      : std::runtime_error(found.message), finding(std::move(found)), process(state) {}
+
+  Finding finding;
+  Process process;
 };
 
 /// A kernel's answer to a case that it does not take. Errors are thrown instead.
@@ -41,9 +55,14 @@ struct Kernel {
   std::function<Outcome(const Case&, const Tensors& inputs, const Tensors& outputs)> run;
   bool deterministic = false;  ///< whether repeats must agree bit for bit
   bool reentrant = false;      ///< if not, it is only called on the thread that started the run
-  Index max_shapes =
-      0;  ///< caps the quick tier's shapes, for a kernel that compiles each; 0 for no cap
-  Settings identity;  ///< for the report, such as the device and the library's version
+  /// Caps the quick tier's shapes, for a kernel that compiles each; 0 for no cap.
+  Index max_shapes = 0;
+  Settings identity;    ///< for the report, such as the device and the library's version
+  Statement statement;  ///< its user's: limits on sizes, and its layout
+  /// Whether a call is also judged after one on other values at the same shape. A kernel that
+  /// autotunes, or allocates its results, can inherit right ones.
+  bool warms_up = false;
+  std::vector<std::string> not_covered;  ///< guards that cannot apply to it
 };
 
 struct Target {

@@ -5,7 +5,7 @@ include(GoogleTest)
 
 add_library(opdiff_test_support STATIC support/support.cpp)
 target_include_directories(opdiff_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(opdiff_test_support PUBLIC opdiff_jobs opdiff_report fmt::fmt GTest::gmock_main)
+target_link_libraries(opdiff_test_support PUBLIC opdiff::opdiff fmt::fmt GTest::gmock_main)
 
 function(opdiff_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
@@ -19,29 +19,45 @@ endfunction()
 opdiff_tests(opdiff_tests
   SOURCES support/npz.cpp
           core/convert_test.cpp core/random_test.cpp core/tensor_test.cpp
-          ops/case_test.cpp
+          ops/case_test.cpp ops/statement_test.cpp
           reference/reference_test.cpp
           fixtures/inputs_test.cpp fixtures/plan_test.cpp
           tolerance/compare_test.cpp tolerance/paths_test.cpp tolerance/tensor_core_test.cpp
-          targets/faulty_test.cpp targets/sound_test.cpp targets/worker_test.cpp
-          check/guards_test.cpp check/locate_test.cpp check/run_test.cpp
+          targets/faulty_test.cpp targets/plugin_test.cpp targets/sound_test.cpp
+          targets/worker_test.cpp
+          check/formula_test.cpp check/guards_test.cpp check/locate_test.cpp check/run_test.cpp
           jobs/recording_test.cpp
           report/report_test.cpp
           frontends/cli_test.cpp
   USES Eigen3::Eigen nlohmann_json::nlohmann_json pugixml::pugixml LibArchive::LibArchive ${MPFR_LIBRARY})
 target_compile_definitions(opdiff_tests PRIVATE
   OPDIFF_COMMAND="$<TARGET_FILE:opdiff>" OPDIFF_SOURCE="${PROJECT_SOURCE_DIR}")
-opdiff_module(testing targets/testing_module.cpp)
+opdiff_module(testing FOR_TESTS targets/testing_module.cpp)
+
+foreach(name testing future)
+  add_library(opdiff_${name}_plugin MODULE targets/testing_plugin.c)
+  target_link_libraries(opdiff_${name}_plugin PRIVATE opdiff::plugin)
+  add_dependencies(opdiff_tests opdiff_${name}_plugin)
+endforeach()
+target_compile_definitions(opdiff_future_plugin PRIVATE FROM_THE_FUTURE)
+
+# For the linters; tests/installed/examples.sh builds and runs these against an installed copy.
+add_library(opdiff_examples OBJECT EXCLUDE_FROM_ALL ../examples/googletest/gemm_test.cpp
+            ../examples/googletest/own_operator_test.cpp ../examples/plugin/gemm.c)
+target_link_libraries(opdiff_examples PRIVATE opdiff::gtest opdiff::plugin)
 
 # These headers are what a kernel's author includes, often under nvcc.
 add_library(opdiff_headers_as_cxx17 OBJECT targets/public_headers.cpp)
-target_link_libraries(opdiff_headers_as_cxx17 PRIVATE opdiff_check)
+target_link_libraries(opdiff_headers_as_cxx17 PRIVATE opdiff::gtest)
 set_target_properties(opdiff_headers_as_cxx17 PROPERTIES CXX_STANDARD 17)
 
 add_test(NAME Reference.ProductBuildsShareNoCode
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/reference/product_symbols.sh
           $<TARGET_OBJECTS:opdiff_product_avx2> $<TARGET_OBJECTS:opdiff_product_avx512>)
 
+if(OPDIFF_PYTHON)
+  add_subdirectory(python)
+endif()
 if(OPDIFF_HAS_CUDA)
   add_subdirectory(gpu)
 endif()

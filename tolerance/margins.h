@@ -20,6 +20,16 @@ constexpr double one_rounding = 0.21;
 /// A serial fp32 sum of n terms errs by this many times sqrt(n) the least spread.
 constexpr double per_root_term = 0.25;
 
+/// One that is cut toward zero at every step, as on a tensor core, by this many times n.
+constexpr double per_cut_term = 1.0 / 64;
+
+/// With no model of an operator, an element's scale is how far it moves over this many shakes of
+/// the inputs. So few can miss by the next factor, and no scale is taken to be less than a share of
+/// what is typical of its row and column.
+constexpr Index shakes = 6;
+constexpr double unlucky_shakes = 2;
+constexpr double share_of_typical = 0.25;
+
 /// A few elements may err far more than the sample's rms, as the diagonal of a Gram matrix does. A
 /// spread is at least its largest error over this; Gaussian errors in a sample stay below it.
 constexpr double peak_to_rms = 4;

@@ -12,11 +12,15 @@ struct RunArguments {
   std::string json;   ///< a file, "-" for standard output, or empty
   std::string junit;  ///< the same
   std::vector<std::string> recordings;
+  std::string folder;  ///< of exported cases
+  std::string format = "hdf5";
 };
 
 Verdict run_command(const RunArguments& arguments);
 Verdict record_command(const RunArguments& arguments);
 Verdict replay_command(const RunArguments& arguments);
+Verdict export_command(const RunArguments& arguments);
+Verdict check_command(const RunArguments& arguments);
 
 /// `topic` is "operators", "paths" or "targets", or empty for all three.
 void list_command(const std::string& topic);

@@ -18,28 +18,33 @@ CLI::Option* add_value(CLI::App& command, const char* name, const char* type, co
   return command.add_option_function<std::string>(name, take, help)->type_name(type);
 }
 
-/// The options that choose what to run.
+CLI::Option* add_list(CLI::App& command, const char* name, const char* type, const char* help,
+                      std::vector<std::string>& values) {
+  return command.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
+}
+
+/// The options that choose the cases.
 void add_selection(CLI::App& run, Request& request) {
   const auto names = [&](const char* name, std::vector<std::string>& values, const char* help) {
-    return run.add_option(name, values, help)->type_name("NAME")->allow_extra_args(false);
+    return add_list(run, name, "NAME", help, values)->delimiter(',');
   };
   const auto value = std::bind_front(add_value, std::ref(run));
-  names("--target", request.targets, "What to judge (default: those that list marks with *)")
-      ->delimiter(',');
   const auto suite_options = {
-      names("--op", request.ops, "Operators (default: all that the target has)")->delimiter(','),
-      names("--path", request.paths, "Precision paths (default: the target's own)")->delimiter(','),
-      run.add_option_function<std::vector<std::string>>(
-             "--set",
-             [&](const std::vector<std::string>& texts) { request.sweep = parse_sweep(texts); },
-             "Fix a size or an option; KEY=A,B sweeps the values")
-          ->type_name("KEY=VALUE")
-          ->allow_extra_args(false),
+      names("--op", request.ops, "Operators (default: all that the target has)"),
+      names("--path", request.paths, "Precision paths (default: the target's own)"),
       value("--tier", "TIER", "quick (default) or full",
             [&](const std::string& text) { request.tier = parse_tier(text); }),
       value("--seed", "N", "Of the inputs (default: 0)",
             [&](const std::string& text) { request.seed = parse_seed(text); })};
-  CLI::Option* cases = names("--case", request.cases, "Run this case alone")->type_name("TEXT");
+  run.add_option_function<std::vector<std::string>>(
+         "--set",
+         [&](const std::vector<std::string>& texts) { request.sweep = parse_sweep(texts); },
+         "Fix a size or an option (KEY=A,B sweeps it), or state a limit such as multiple_of.k=16")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  run.add_option("--suite", request.suite, "A TOML file of statements and a model's shapes")
+      ->type_name("FILE");
+  CLI::Option* cases = add_list(run, "--case", "TEXT", "Run this case alone", request.cases);
   for (CLI::Option* option : suite_options) cases->excludes(option);
 }
 
@@ -65,6 +70,8 @@ int dispatch(int argc, char** argv) {
 
   RunArguments arguments{.program = argv[0]};
   CLI::App* run = app.add_subcommand("run", "Judge kernels");
+  CLI::App* exporting = app.add_subcommand("export", "Write cases to files, to be run elsewhere");
+  CLI::App* check = app.add_subcommand("check", "Judge the outputs that came back for them");
   CLI::App* record = app.add_subcommand("record", "Judge a few cases, and save their outputs");
   CLI::App* replay = app.add_subcommand("replay", "Judge saved outputs again");
   record->add_option("file", arguments.recordings, "The new recording")
@@ -72,20 +79,33 @@ int dispatch(int argc, char** argv) {
       ->expected(1)
       ->allow_extra_args(false);
   replay->add_option("files", arguments.recordings, "Recordings")->required();
-  for (CLI::App* command : {run, record}) add_selection(*command, arguments.request);
-  for (CLI::App* command : {run, record, replay}) add_reporting(*command, arguments);
+  exporting->add_option("folder", arguments.folder, "A new folder")->required();
+  exporting->add_option("--format", arguments.format, "hdf5 (default), safetensors or npz")
+      ->type_name("NAME");
+  check->add_option("folder", arguments.folder, "The folder that export wrote")->required();
+  add_list(*check, "--case", "TEXT", "Judge this case alone", arguments.request.cases);
+  for (CLI::App* command : {run, record}) {
+    add_list(*command, "--target", "NAME",
+             "A name from list, FILE.so or FILE.py:FUNCTION (default: those marked *)",
+             arguments.request.targets)
+        ->delimiter(',');
+  }
+  for (CLI::App* command : {run, exporting, record}) add_selection(*command, arguments.request);
+  for (CLI::App* command : {run, check, record, replay}) add_reporting(*command, arguments);
   std::string topic;
   app.add_subcommand("list", "Show the operators, paths and targets")
       ->add_option("topic", topic, "operators, paths or targets (default: all)");
 
   if (argc > 1 && argv[1][0] != '-')
-    choose("command", argv[1], {"run", "list", "record", "replay"});
+    choose("command", argv[1], {"run", "list", "export", "check", "record", "replay"});
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : could_not_judge;
   }
   if (run->parsed()) return static_cast<int>(run_command(arguments));
+  if (exporting->parsed()) return static_cast<int>(export_command(arguments));
+  if (check->parsed()) return static_cast<int>(check_command(arguments));
   if (record->parsed()) return static_cast<int>(record_command(arguments));
   if (replay->parsed()) return static_cast<int>(replay_command(arguments));
   list_command(topic);

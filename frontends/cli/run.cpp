@@ -1,5 +1,6 @@
 #include "commands.h"
 
+#include <opdiff/jobs/exchange/exchange.h>
 #include <opdiff/jobs/recording/recording.h>
 #include <opdiff/report/json.h>
 #include <opdiff/report/junit.h>
@@ -45,6 +46,8 @@ void check_destinations(const RunArguments& arguments) {
   };
   std::set<std::filesystem::path> taken;
   for (const std::string& file : arguments.recordings) taken.insert(place(file));
+  if (!arguments.request.suite.empty()) taken.insert(place(arguments.request.suite));
+  if (!arguments.folder.empty()) taken.insert(place(arguments.folder + "/manifest.json"));
   for (const std::string& file : {arguments.json, arguments.junit}) {
     if (!file.empty() && !taken.insert(place(file)).second) {
       throw UsageError(fmt::format("two of the files given are both '{}'", file));
@@ -120,6 +123,27 @@ Verdict replay_command(const RunArguments& arguments) {
   recordings.reserve(arguments.recordings.size());
   for (const std::string& file : arguments.recordings) recordings.push_back(read_recording(file));
   return judge(plan_replay(recordings), arguments);
+}
+
+Verdict export_command(const RunArguments& arguments) {
+  const Plan plan = plan_export(arguments.request);
+  const std::filesystem::path folder = arguments.folder;
+  export_cases(plan, folder, arguments.format);
+  for (const SectionPlan& section : plan.sections)
+    fmt::print("{} {}: {}\n", section.kernel.op, section.path.name,
+               counted(std::ssize(section.cases), "case"));
+  fmt::print(
+      "For each file in {}, save the results under the same name in {}. Then run:\n  {} check {}\n",
+      (folder / "inputs").string(), (folder / "outputs").string(), shell_word(arguments.program),
+      shell_word(arguments.folder));
+  return Verdict::passed;
+}
+
+Verdict check_command(const RunArguments& arguments) {
+  Plan plan = plan_check(arguments.folder, arguments.request.cases);
+  plan.report.reproduce = fmt::format("{} check {} --case {{}}", shell_word(arguments.program),
+                                      shell_word(arguments.folder));
+  return judge(plan, arguments);
 }
 
 }  // namespace opdiff::cli

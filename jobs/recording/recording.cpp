@@ -1,5 +1,6 @@
 #include <opdiff/jobs/recording/recording.h>
 
+#include <opdiff/check/own.h>
 #include <opdiff/core/hash.h>
 
 #include <fmt/format.h>
@@ -42,21 +43,16 @@ std::vector<Case> few_cases(const SectionPlan& section) {
 }
 
 Kernel playback(const RecordedSection& section) {
-  Sweep claims;
-  for (const FieldDescription& field : find_operator(section.calls[0].c.op).definition.fields) {
-    claims.push_back({std::string(field.name), {}});
-  }
   const auto run = [calls = section.calls](const Case& c, const Tensors&, const Tensors& outputs) {
     const auto call = std::ranges::find(calls, to_text(c),
                                         [](const RecordedCall& other) { return to_text(other.c); });
     for (const auto& [name, tensor] : outputs) copy_elements(call->outputs[name], tensor);
     return Outcome(Computed{call->details});
   };
-  return {.op = section.calls[0].c.op,
-          .claims = [=](const Path&) { return claims; },
-          .run = run,
-          .reentrant = true,
-          .identity = section.identity};
+  Kernel kernel = stand_in(find_operator(section.calls[0].c.op), run);
+  kernel.reentrant = true;
+  kernel.identity = section.identity;
+  return kernel;
 }
 
 }  // namespace

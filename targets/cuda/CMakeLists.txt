@@ -1,5 +1,5 @@
 # Three modules, so that a host without cuDNN still has the other two. load.cpp, which needs no
-# CUDA, is part of opdiff_targets.
+# CUDA, is part of the library.
 if(NOT OPDIFF_HAS_CUDNN)
   file(REMOVE ${PROJECT_BINARY_DIR}/modules/cudnn.so)
 endif()
@@ -12,7 +12,7 @@ endif()
 function(opdiff_cuda_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
   add_library(opdiff_${name} STATIC ${arg_SOURCES})
-  target_link_libraries(opdiff_${name} PUBLIC opdiff_targets CUDA::cudart_static ${arg_USES} PRIVATE fmt::fmt)
+  target_link_libraries(opdiff_${name} PUBLIC opdiff::opdiff CUDA::cudart_static ${arg_USES} PRIVATE fmt::fmt)
 endfunction()
 
 opdiff_cuda_library(device SOURCES device.cpp)

@@ -4,7 +4,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cstring>
 
 namespace opdiff::cuda {
@@ -68,29 +67,11 @@ std::shared_ptr<std::byte> allocate(Place place, std::size_t size) {
 
 Outcome on_copies(Place place, const Tensors& inputs, const Tensors& outputs,
                   const DeviceCall& call) {
-  const Storages storages = storages_of(inputs, outputs);
-  std::vector<std::shared_ptr<std::byte>> copies;
-  for (const auto& storage : storages) {
-    copies.push_back(allocate(place, storage->size()));
-    copy(place, copies.back().get(), storage->data(), storage->size());
-  }
-  const auto moved = [&](const Tensors& tensors) {
-    Tensors result;
-    for (const auto& [name, tensor] : tensors) {
-      std::byte* start =
-          copies[std::ranges::find(storages, tensor.storage) - storages.begin()].get();
-      result.assign(name, {start + (tensor.data - tensor.storage->data()), tensor.dtype,
-                           tensor.shape, tensor.strides});
-    }
-    return result;
+  const auto wait = [=] {
+    if (place == Place::device) check(cudaDeviceSynchronize(), "the kernel");
   };
-
-  Outcome outcome = call(moved(inputs), moved(outputs));
-  if (place == Place::device) check(cudaDeviceSynchronize(), "the kernel");
-  for (std::size_t i = 0; i < storages.size(); ++i) {
-    copy(place, storages[i]->data(), copies[i].get(), storages[i]->size());
-  }
-  return outcome;
+  return on_mirror({std::bind_front(allocate, place), std::bind_front(copy, place), wait}, inputs,
+                   outputs, call);
 }
 
 }  // namespace opdiff::cuda

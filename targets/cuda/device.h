@@ -1,6 +1,6 @@
 #pragma once
 
-#include <opdiff/targets/target.h>
+#include <opdiff/targets/own/mirror.h>
 
 #include <cuda_runtime_api.h>
 
@@ -25,11 +25,7 @@ enum class Place : std::uint8_t { device, host };
 /// Memory of that place, aligned to 256 bytes.
 std::shared_ptr<std::byte> allocate(Place place, std::size_t size);
 
-using DeviceCall = std::function<Outcome(const Tensors& inputs, const Tensors& outputs)>;
-
-/// Copies all that the tensors lie in to the device, guard bands and poison included, makes the
-/// call on those copies, waits, and copies everything back, inputs too. The guards then apply
-/// unchanged.
+/// `on_mirror`, in the memory of that place.
 Outcome on_copies(Place place, const Tensors& inputs, const Tensors& outputs,
                   const DeviceCall& call);
 

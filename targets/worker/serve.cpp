@@ -2,9 +2,11 @@
 #include <opdiff/targets/worker/channel.h>
 #include <opdiff/targets/worker/worker.h>
 
+#include <fcntl.h>
 #include <poll.h>
 
-#include <algorithm>
+#include <cfenv>
+#include <cstdio>
 #include <cstdlib>
 #include <thread>
 
@@ -15,13 +17,7 @@ using nlohmann::json;
 
 json kernel_json(const Kernel& kernel) {
   json claims;
-  for (const Path& path : all_paths()) {
-    json& ranges = claims[std::string(path.name)] = json::array();
-    for (const Range& range : kernel.claims(path)) {
-      ranges.push_back(
-          {{"name", range.name}, {"values", range.values}, {"multiple_of", range.multiple_of}});
-    }
-  }
+  for (const Path& path : all_paths()) claims[std::string(path.name)] = kernel.claims(path);
   return {{"op", kernel.op},
           {"paths", kernel.paths},
           {"claims", claims},
@@ -30,17 +26,28 @@ json kernel_json(const Kernel& kernel) {
           {"identity", kernel.identity}};
 }
 
-void answer(const Channel& channel, const std::vector<Kernel>& kernels) {
-  const json request = channel.receive();
-  Storages storages;
-  for (const std::size_t size : request["sizes"])
-    storages.push_back(std::make_shared<Storage>(size));
-  channel.receive(storages);
+json kernel_json(const OwnKernel& kernel) {
+  json entry = {{"op", kernel.statement.op},
+                {"entries", kernel.statement.entries},
+                {"shapes", kernel.statement.shapes},
+                {"where", static_cast<bool>(kernel.statement.where)},
+                {"not_covered", kernel.not_covered}};
+  if (kernel.receives) entry["receives"] = *kernel.receives;
+  return entry;
+}
 
-  const Case c = parse_case(request["case"].get<std::string>());
-  const Outcome outcome =
-      std::ranges::find(kernels, c.op, &Kernel::op)
-          ->run(c, rebuild(request["inputs"], storages), rebuild(request["outputs"], storages));
+void answer(const Channel& channel, const std::vector<OwnKernel>& kernels) {
+  const json request = channel.receive();
+  const OwnKernel& kernel = kernels.at(request["kernel"]);
+  if (request.contains("where")) {
+    channel.send(json{{"holds", kernel.statement.where({request["where"]})}});
+    return;
+  }
+  Storages storages;
+  const Call call = rebuild(request, storages);
+  channel.receive(storages);
+  const Outcome outcome = kernel.run(call);
+  std::fflush(nullptr);  // what the kernel printed, in case its next call is its last
   if (const auto* declined = std::get_if<Unsupported>(&outcome)) {
     channel.send(json{{"unsupported", declined->reason}});
     return;
@@ -57,24 +64,61 @@ void exit_with_opdiff() {
   std::_Exit(0);
 }
 
-}  // namespace
-
-void serve(const std::filesystem::path& module, const std::string& target) {
+/// `load` fills in the list that opdiff is sent.
+void serve(const std::function<std::vector<OwnKernel>(const std::string&, json&)>& load) {
+  // If a program that the kernel starts held the socket, a crash would look like a hang.
+  fcntl(worker_socket, F_SETFD, FD_CLOEXEC);
   std::thread(exit_with_opdiff).detach();
   const Channel channel(worker_socket);
   try {
-    const std::vector<Kernel> kernels = load_module(module, target);
     json list = json::array();
-    for (const Kernel& kernel : kernels) list.push_back(kernel_json(kernel));
+    const std::vector<OwnKernel> kernels = load(channel.receive_bytes(), list);
     channel.send(json{{"kernels", list}});
-    for (;;) answer(channel, kernels);
+    std::fenv_t environment;
+    std::fegetenv(&environment);
+    for (bool lives = true; lives; std::fesetenv(&environment)) {
+      try {
+        answer(channel, kernels);
+      } catch (const KernelFault& fault) {
+        lives = fault.process == KernelFault::Process::sound;
+        channel.send(json{{"error", fault.finding.message},
+                          {"kind", fault.finding.kind},
+                          {"tensor", fault.finding.tensor},
+                          {"lives", lives}});
+      }
+    }
   } catch (const ChannelClosed&) {
     return;
+  } catch (const RunStopped& stop) {
+    channel.send(json{{"error", stop.reason()}, {"misuse", true}});
   } catch (const TargetAbsent& reason) {
     channel.send(json{{"error", reason.what()}, {"absent", true}});
   } catch (const std::exception& error) {
     channel.send(json{{"error", error.what()}});
   }
+}
+
+}  // namespace
+
+void serve_module(const std::filesystem::path& module, const std::string& target) {
+  serve([&](const std::string& /*payload*/, json& list) {
+    std::vector<OwnKernel> kernels;
+    for (const Kernel& kernel : load_module(module, target)) {
+      list.push_back(kernel_json(kernel));
+      kernels.push_back({.run = [run = kernel.run](const Call& call) {
+        return run(call.c, call.inputs, call.outputs);
+      }});
+    }
+    return kernels;
+  });
+}
+
+void serve_own(const std::function<std::vector<OwnKernel>(const std::string&)>& load) {
+  serve([&](const std::string& payload, json& list) {
+    std::vector<OwnKernel> kernels = load(payload);
+    for (const OwnKernel& kernel : kernels) list.push_back(kernel_json(kernel));
+    return kernels;
+  });
 }
 
 }  // namespace opdiff::worker

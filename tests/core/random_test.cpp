@@ -1,6 +1,11 @@
 #include "support/support.h"
 
+#include <opdiff/core/hash.h>
 #include <opdiff/core/random.h>
+
+#if __has_include(<Random123/philox.h>)
+#include <Random123/philox.h>
+#endif
 
 #include <cmath>
 #include <numbers>
@@ -23,6 +28,20 @@ TEST(Random, AValueDependsOnItsIndexAlone) {
       EXPECT_EQ(normals(random, first, 1000 - first), std::vector(all.begin() + first, all.end()));
     }
   }
+}
+
+TEST(Random, TheBitsAreRandom123s) {
+#if __has_include(<Random123/philox.h>)
+  const auto low = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
+  const std::uint64_t key = hash_text("name");
+  for (const Index counter : {Index{0}, Index{1}, Index{77}, (Index{5} << 32) + 3}) {
+    const auto block =
+        philox4x32_R(10, {{low(counter), low(counter >> 32), 0, 0}}, {{low(key), low(key >> 32)}});
+    for (Index i = 0; i < 4; ++i) EXPECT_EQ(Random("name").bits((4 * counter) + i), block.v[i]);
+  }
+#else
+  GTEST_SKIP() << "Random123 is not installed";
+#endif
 }
 
 TEST(Random, StreamsDiffer) {

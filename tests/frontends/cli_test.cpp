@@ -172,15 +172,16 @@ TEST_F(Cli, ListsOperatorsPathsAndTargets) {
 }
 
 TEST_F(Cli, AnAbsentTargetIsListedWithTheWayToGetIt) {
-  ASSERT_EQ(shell("cp \"$opdiff\" alone").status, 0);  // away from its modules
+  // Away from its modules.
+  ASSERT_EQ(shell(R"(cp "${opdiff%/*}/libopdiff.so" . && ln -s "$opdiff" alone)").status, 0);
   const std::string remedy = "ggml is absent: install micromamba or conda";
-  EXPECT_THAT(shell("./alone list targets").out, HasSubstr(remedy));
+  EXPECT_THAT(shell("LD_LIBRARY_PATH=. ./alone list targets").out, HasSubstr(remedy));
 
-  const Result by_default = shell("./alone run --op rope --path fp16");
+  const Result by_default = shell("LD_LIBRARY_PATH=. ./alone run --op rope --path fp16");
   EXPECT_EQ(by_default.status, 0);
   EXPECT_THAT(by_default.out, HasSubstr("not covered: " + remedy));
 
-  const Result by_name = shell("./alone run --target ggml");
+  const Result by_name = shell("LD_LIBRARY_PATH=. ./alone run --target ggml");
   EXPECT_EQ(by_name.status, 2);
   EXPECT_THAT(by_name.err, HasSubstr(remedy));
 }

@@ -2,9 +2,9 @@
 # is none.
 opdiff_tests(opdiff_gpu_tests SOURCES gpu_test.cpp)
 add_executable(opdiff_measure_tensor_cores measure_tensor_cores.cpp)
-target_link_libraries(opdiff_measure_tensor_cores PRIVATE opdiff_check fmt::fmt)
+target_link_libraries(opdiff_measure_tensor_cores PRIVATE opdiff::opdiff fmt::fmt)
 add_dependencies(opdiff_measure_tensor_cores opdiff_modules)
-opdiff_module(testing-gpu faulting_module.cu)
+opdiff_module(testing-gpu FOR_TESTS faulting_module.cu)
 target_link_libraries(opdiff_testing-gpu PRIVATE opdiff_device)
 
 add_test(NAME Gpu.TheTensorCoreMeasurementsAgreeOnTheHost COMMAND opdiff_measure_tensor_cores cuda:on-host)

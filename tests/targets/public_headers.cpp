@@ -1,7 +1,9 @@
 // Compiled as C++17, and never run.
+#include <opdiff/check/compare.h>
 #include <opdiff/check/judge.h>
 #include <opdiff/check/run.h>
 #include <opdiff/core/values.h>
+#include <opdiff/gtest.h>
 #include <opdiff/ops/attention.h>
 #include <opdiff/ops/gemm.h>
 #include <opdiff/ops/rope.h>

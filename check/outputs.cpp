@@ -1,0 +1,75 @@
+#include <opdiff/check/outputs.h>
+
+#include <opdiff/check/describe.h>
+#include <opdiff/core/values.h>
+#include <opdiff/fixtures/family.h>
+#include <opdiff/tolerance/compare.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace opdiff {
+namespace {
+
+Tensor filled_like(const Expectation& expectation, double value) {
+  return broadcast(make_tensor(expectation.dtype, {1}, {value}), expectation.reference.shape);
+}
+
+bool is_the_answer(const Expectation& expectation, const std::vector<double>& values) {
+  return std::equal(values.begin(), values.end(), expectation.reference.as<const double>());
+}
+
+std::string why_it_cannot_fail(const Tensors& inputs, const Tensors& essential,
+                               const Expectation& first) {
+  for (const auto& [name, tensor] : essential) {
+    if (std::string reason = degeneracy(name, tensor); !reason.empty()) return reason;
+  }
+  if (!rejects(first, filled_like(first, 0))) return "an output of zeros would pass";
+
+  const auto* reference = first.reference.as<const double>();
+  const auto [least, most] = std::minmax_element(reference, reference + first.reference.size());
+  if (*least != *most && !rejects(first, filled_like(first, (*least + *most) / 2))) {
+    return "a constant output would pass";
+  }
+  for (const auto& [name, tensor] : inputs) {
+    if (tensor.shape != first.reference.shape || is_integer(tensor.dtype)) continue;
+    // A copy of an input can be the very answer, as v is when a query sees one key.
+    if (!rejects(first, tensor) && !is_the_answer(first, read_values(tensor))) {
+      return fmt::format("a copy of {} would pass", name);
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+void add_finding(CaseResult& result, Finding finding) {
+  const bool known = std::ranges::any_of(result.findings, [&](const Finding& other) {
+    return other.kind == finding.kind && other.tensor == finding.tensor;
+  });
+  if (!known) result.findings.push_back(std::move(finding));
+}
+
+void judge_numerics(const Signature& signature, const Expectations& expectations,
+                    const Tensors& outputs, CaseResult& result) {
+  for (const Expectation& expectation : expectations) {
+    const Tensor& output = outputs[expectation.name];
+    result.measurements.push_back(measure(expectation, output));
+    if (passes(result.measurements.back())) continue;
+    add_finding(result, describe_numeric_failure(signature.output(expectation.name), output,
+                                                 expectation, result.measurements.back()));
+  }
+}
+
+void set_status(const Tensors& inputs, const Tensors& essential, const Expectations& expectations,
+                CaseResult& result) {
+  if (!result.findings.empty()) {
+    result.status = Status::failed;
+  } else if (!expectations.empty()) {  // probes are degenerate by design
+    result.reason = why_it_cannot_fail(inputs, essential, expectations.front());
+    if (!result.reason.empty()) result.status = Status::mistrusted;
+  }
+}
+
+}  // namespace opdiff

@@ -1,0 +1,22 @@
+// Judges outputs that are already there, whoever made the inputs.
+#pragma once
+
+#include <opdiff/core/report.h>
+#include <opdiff/ops/signature.h>
+#include <opdiff/tolerance/expectation.h>
+
+namespace opdiff {
+
+/// One finding of each kind for each tensor, however many repeats show it.
+void add_finding(CaseResult& result, Finding finding);
+
+/// Adds a measurement for each expectation, and a finding for each that fails.
+void judge_numerics(const Signature& signature, const Expectations& expectations,
+                    const Tensors& outputs, CaseResult& result);
+
+/// Sets the status. With no finding, the case is mistrusted if one of `essential` is degenerate, or
+/// if zeros, a constant or a copy of an input would pass as well.
+void set_status(const Tensors& inputs, const Tensors& essential, const Expectations& expectations,
+                CaseResult& result);
+
+}  // namespace opdiff

@@ -1,0 +1,210 @@
+#include <opdiff/check/verify.h>
+
+#include <opdiff/check/outputs.h>
+#include <opdiff/check/run.h>
+#include <opdiff/core/lists.h>
+#include <opdiff/core/stopwatch.h>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace opdiff {
+namespace {
+
+Path path_of(const Statement& statement, const Tensor& first) {
+  if (statement.paths.size() > 1) throw UsageError("one result is judged on one path");
+  return statement.paths.empty() ? plain_path_of(first.dtype) : find_path(statement.paths[0]);
+}
+
+std::string inputs_text(const Signature& signature) {
+  std::vector<std::string> texts;
+  texts.reserve(signature.inputs.size());
+  for (const TensorSpec& spec : signature.inputs)
+    texts.push_back(fmt::format("{}[{}]", spec.name,
+                                fmt::join(spec.sizes.empty() ? spec.axes : spec.sizes, ", ")));
+  return fmt::to_string(fmt::join(texts, ", "));
+}
+
+/// The tensor with its axes in the operator's order. A batch axis that it lacks is added, and so is
+/// the axis of a scalar.
+Tensor in_usual_order(const Layout& layout, const TensorSpec& spec, Tensor tensor) {
+  const std::vector<std::size_t> order = layout.order_of(spec);
+  if (tensor.rank() + 1 == order.size() && (tensor.rank() == 0 || spec.axes[order[0]] == "batch"))
+    tensor = tensor.with_rank(order.size());
+  if (tensor.rank() != order.size()) return tensor;
+  std::vector<std::size_t> back(order.size());
+  for (std::size_t axis = 0; axis < order.size(); ++axis) back[order[axis]] = axis;
+  return tensor.permute(back);
+}
+
+/// Works out the case that some tensors are a call of.
+class Reading {
+ public:
+  Reading(const Definition& definition, const Statement& statement, const GivenInputs& given,
+          std::size_t results)
+      : definition_(definition), statement_(statement), results_(results) {
+    statement.validate(definition);
+    if (given.in_order.empty() && given.by_name.size() == 0)
+      throw UsageError("no inputs were given");
+    c = {definition.name, path_of(statement, given.in_order.empty() ? given.by_name.begin()->tensor
+                                                                    : given.in_order[0])};
+    c.inputs = "given";
+    for (const FieldDescription& field : definition.fields) {
+      if (field.role == Field::Role::size) assign(c.settings, field.name, "1");
+    }
+    restate();
+    const Tensors named = name_inputs(given);
+    // Which tensors there are does not depend on their axes, and the other options may.
+    const Settings stated = c.settings;
+    infer(named);
+    for (const TensorSpec& spec : definition.signature(c).inputs)
+      inputs.assign(spec.name, in_usual_order(statement.layout, spec, required(named, spec)));
+    c.settings = stated;
+    infer(inputs);
+    read_sizes();
+    for (const auto& [name, tensor] : named) {
+      if (inputs.find(name) != nullptr) continue;
+      throw UsageError(fmt::format("{} with these options takes {}, and no {} of shape {}", c.op,
+                                   inputs_text(definition.signature(c)), name, tensor.shape));
+    }
+    c.settings = definition.validate(c.settings, c.path);
+    signature = definition.signature(c);
+    for (const TensorSpec& spec : signature.inputs) conform(spec, named[spec.name]);
+  }
+
+  Case c;
+  Signature signature;
+  Tensors inputs;
+
+ private:
+  void restate() {
+    for (const Range& range : statement_.sweep) {
+      assign(c.settings, range.name, only_value(range));
+    }
+  }
+
+  void infer(const Tensors& tensors) {
+    c.settings = definition_.infer(c.settings, tensors, results_);
+    restate();
+  }
+
+  [[nodiscard]] const Tensor& required(const Tensors& named, const TensorSpec& spec) const {
+    const Tensor* tensor = named.find(spec.name);
+    if (tensor != nullptr) return *tensor;
+    throw UsageError(fmt::format("{} takes {}; {} is missing", c.op,
+                                 inputs_text(definition_.signature(c)), spec.name));
+  }
+
+  [[nodiscard]] Tensors name_inputs(const GivenInputs& given) const {
+    const Signature plain = definition_.signature(c);
+    if (given.in_order.size() > plain.inputs.size()) {
+      throw UsageError(fmt::format("{} takes {}, not {}; give any others by name", c.op,
+                                   inputs_text(plain),
+                                   counted(std::ssize(given.in_order), "tensor")));
+    }
+    Tensors named = given.by_name;
+    for (std::size_t i = 0; i < given.in_order.size(); ++i)
+      named.assign(plain.inputs[i].name, given.in_order[i]);
+    for (const TensorSpec& spec : plain.inputs) std::ignore = required(named, spec);
+    for (const auto& [name, tensor] : named) {
+      if (tensor.size() == 0)
+        throw UsageError(fmt::format("{} is empty: its shape is {}", name, tensor.shape));
+    }
+    return named;
+  }
+
+  void read_sizes() {
+    std::vector<std::string> read;
+    for (const TensorSpec& spec : definition_.signature(c).inputs) {
+      const Tensor& tensor = inputs[spec.name];
+      if (tensor.rank() != spec.shape.size()) {
+        throw UsageError(fmt::format("{} takes {}; {} has the shape {}", c.op,
+                                     inputs_text(definition_.signature(c)), spec.name,
+                                     tensor.shape));
+      }
+      for (std::size_t axis = 0; axis < spec.sizes.size(); ++axis) {
+        const FieldDescription* field = definition_.find(spec.sizes[axis]);
+        if (field == nullptr || field->role != Field::Role::size || contains(read, field->name))
+          continue;
+        assign(c.settings, read.emplace_back(field->name), std::to_string(tensor.shape[axis]));
+      }
+    }
+    restate();
+  }
+
+  /// Only the path's own operands must have its format: the reference reads the rest as they are.
+  void conform(const TensorSpec& spec, const Tensor& given) {
+    Tensor tensor = inputs[spec.name];
+    if (spec.axes[0] == "batch" && tensor.shape[0] == 1) {
+      tensor.shape[0] = spec.shape[0];
+      tensor.strides[0] = 0;
+    }
+    if (tensor.shape != spec.shape) {
+      throw UsageError(
+          fmt::format("{} has the shape {}, where the other inputs and the options call for {}",
+                      spec.name, given.shape,
+                      Tensor{nullptr, spec.dtype, spec.shape, spec.shape}
+                          .permute(statement_.layout.order_of(spec))
+                          .shape));
+    }
+    const bool is_operand =
+        !is_integer(spec.dtype) && !contains(definition_.optional_inputs(), spec.name);
+    if (is_operand ? tensor.dtype != spec.dtype
+                   : is_integer(tensor.dtype) != is_integer(spec.dtype)) {
+      throw UsageError(fmt::format("{} has dtype {}, but the path {} takes {}", spec.name,
+                                   name_of(tensor.dtype), c.path.name, name_of(spec.dtype)));
+    }
+    inputs.assign(spec.name, tensor);
+  }
+
+  const Definition& definition_;
+  const Statement& statement_;
+  std::size_t results_;
+};
+
+}  // namespace
+
+Report verify(const Operator& op, const Statement& statement, const GivenInputs& inputs,
+              const std::vector<Returned>& results) {
+  const Stopwatch stopwatch;
+  const Reading reading(op.definition, statement, inputs, results.size());
+  const Signature& signature = reading.signature;
+  statement.layout.require_known({signature});
+  if (results.size() != signature.outputs.size()) {
+    throw UsageError(fmt::format("{} with these options has {}, not {}", reading.c.op,
+                                 counted(std::ssize(signature.outputs), "result"), results.size()));
+  }
+
+  CaseResult result{to_text(reading.c), reading.c.inputs};
+  Tensors outputs;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const TensorSpec& spec = signature.outputs[i];
+    const Tensor like{nullptr, spec.dtype, spec.shape, spec.shape};
+    if (const auto& given = results[i].tensor) {
+      const Tensor tensor = in_usual_order(statement.layout, spec, *given);
+      outputs.assign(spec.name, tensor);
+      if (!misfit(spec.name, {tensor}, like)) continue;
+    }
+    // Said in the caller's own order of axes.
+    if (auto finding = misfit(spec.name, results[i], like.permute(statement.layout.order_of(spec))))
+      add_finding(result, *finding);
+  }
+  Expectations expectations;
+  if (result.findings.empty()) {
+    expectations = op.expectations(reading.c, reading.inputs);
+    judge_numerics(signature, expectations, outputs, result);
+  }
+  // A bias of zeros or a scale of 1 is no reason to doubt the rest.
+  Tensors essential;
+  for (const auto& [name, tensor] : reading.inputs) {
+    if (!contains(op.definition.optional_inputs(), name)) essential.assign(name, tensor);
+  }
+  set_status(reading.inputs, essential, expectations, result);
+  result.seconds = stopwatch.seconds();
+  Report report = report_on_given("verify", reading.c, std::move(result));
+  report.sections[0].not_covered.emplace_back(
+      "no guards applied, since the call had been made already");
+  return report;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,29 @@
+# All that it takes to build opdiff without root. See docs/installing.md.
+name: opdiff
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - cmake >=3.25
+  - ninja
+  - cli11
+  - eigen
+  - fmt
+  - hdf5
+  - libarchive
+  - libhwy
+  - liblzf
+  - nlohmann_json
+  - onednn
+  - pugixml
+  - tbb-devel
+  - tomlplusplus
+  - xxhash
+  - python >=3.10
+  - pip
+  # For the tests and the benchmarks.
+  - benchmark
+  - gtest
+  - mpfr

@@ -1,0 +1,174 @@
+"""Calls a user's function with what its signature asks for."""
+
+import functools
+import inspect
+import os
+import traceback
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any
+
+from ._core import Buffer, Call, Crashed, Declined, UsageError
+from ._tensors import Stage, is_tensor, stage_on, to_buffer, torch_device, usual_framework
+
+Function = Callable[..., Any]
+Answer = list[Buffer | str] | Declined | Crashed | None
+
+_BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class Unsupported(Exception):  # noqa: N818 - it is no error
+    """Raised by a kernel to skip a case. The message is reported as the reason."""
+
+
+def name_of(function: Function) -> str:
+    """What reports call it."""
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def answer_of(stage: Stage, action: Callable[[], Answer]) -> Answer:
+    """What an action that calls a kernel gives, or what it raised."""
+    try:
+        return action()
+    except Unsupported as reason:
+        return Declined(_printable(str(reason) or "the kernel declined"))
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f for f in frames if os.path.dirname(f.filename) != os.path.dirname(__file__)]
+        place = f" ({os.path.basename(own[-1].filename)}:{own[-1].lineno})" if own else ""
+        message = _printable(f"raises {type(error).__name__}: {error}").removesuffix(":")
+        return Crashed(message + place, stage.is_spoilt())
+
+
+def _printable(text: str) -> str:
+    return " ".join(text.split())[:400].encode(errors="replace").decode()
+
+
+def _parameters_of(function: Function) -> list[Parameter] | None:
+    """None if they cannot be read."""
+    is_module = hasattr(function, "forward") and hasattr(function, "state_dict")
+    try:
+        signature = inspect.signature(getattr(function, "forward") if is_module else function)  # noqa: B009
+    except (TypeError, ValueError):
+        return None
+    parameters = list(signature.parameters.values())
+    # torch's wrappers of compiled operators take anything, and pass it on to what does not.
+    wraps_an_operator = any(
+        str(getattr(owner, "__module__", "")).startswith(("torch._ops", "torch.autograd"))
+        for owner in (function, type(function))
+    )
+    if wraps_an_operator and all(parameter.kind in _VARIADIC for parameter in parameters):
+        return None
+    return parameters
+
+
+class Caller:
+    """A function, as the C++ side calls it."""
+
+    def __init__(self, function: Function, framework: str = "") -> None:
+        """`framework` holds where the statement names none."""
+        if not callable(function):
+            raise UsageError(f"the kernel must be callable, not a {type(function).__name__}")
+        self._function = function
+        self._framework = framework or usual_framework()
+        self._parameters = _parameters_of(function)
+        # What a partial has bound is the user's choice already.
+        self._bound = set(function.keywords) if isinstance(function, functools.partial) else set()
+        self._device_for = functools.cache(torch_device)
+        kinds = {parameter.kind for parameter in self._parameters or []}
+        self._takes_any_option = Parameter.VAR_KEYWORD in kinds
+        self._takes_any_tensor = Parameter.VAR_POSITIONAL in kinds
+
+    @property
+    def receives(self) -> list[str] | None:
+        """The options that it can be told; None for all."""
+        if self._takes_any_option:
+            return None
+        return [p.name for p in self._parameters or [] if p.name not in self._bound]
+
+    @property
+    def not_covered(self) -> list[str]:
+        """The guards that cannot apply to it."""
+        if any(parameter.name == "out" for parameter in self._parameters or []):
+            return []
+        return [
+            "stray writes around a result that the function allocates (it has no parameter out)"
+        ]
+
+    def __call__(self, call: Call) -> Answer:
+        framework = call.framework or ("torch" if call.device else self._framework)
+        stage = stage_on(self._device_for(framework, call.device))
+        # Even staging fails once an earlier case has spoilt the device.
+        tensors: dict[str, Any] = {}
+        if failure := answer_of(
+            stage, lambda: tensors.update({n: stage.tensor(b) for n, b in call.inputs})
+        ):
+            return failure
+        args, kwargs, has_out = self._bind(call, stage, tensors)
+
+        def run() -> Answer:
+            result = self._function(*args, **kwargs)
+            stage.finish()
+            results = list(result) if isinstance(result, tuple | list) else [result]
+            if has_out and not any(map(is_tensor, results)):
+                return None
+            return [] if result is None else [to_buffer(each) for each in results]
+
+        return answer_of(stage, run)
+
+    def _bind(
+        self, call: Call, stage: Stage, tensors: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any], bool]:
+        """The arguments by position and by keyword, and whether `out` is among them."""
+        optional = call.optional_inputs
+        args = [tensor for name, tensor in tensors.items() if name not in optional]
+        extras = {name: tensor for name, tensor in tensors.items() if name in optional}
+        if self._parameters is None:
+            return args, extras, False
+        options = {
+            name: stage.dtype(value) if value and name.endswith("dtype") else value
+            for name, value in call.options.items()
+        }
+        offered = options | dict.fromkeys(optional) | extras
+
+        by_position = [p for p in self._parameters if p.kind in _BY_POSITION]
+        if len(by_position) < len(args) and not self._takes_any_tensor:
+            raise self._misfit(f"must take {len(args)} tensors by position", tensors)
+        taken = {p.name for p in by_position[: len(args)]} | self._bound
+        rest = [p for p in self._parameters if p.name not in taken and p.kind not in _VARIADIC]
+        named = {p.name for p in rest} | self._bound
+        unplaced = [name for name in extras if name not in named]
+        kwargs: dict[str, Any] = {}
+        for parameter in rest:
+            name = parameter.name
+            if name == "out":
+                outputs = tuple(stage.tensor(buffer) for _, buffer in call.outputs)
+                kwargs[name] = outputs if len(outputs) > 1 else outputs[0]
+            elif name in offered:
+                kwargs[name] = offered[name]
+            elif parameter.default is not Parameter.empty:
+                kwargs |= (
+                    {name: parameter.default} if parameter.kind is Parameter.POSITIONAL_ONLY else {}
+                )
+            elif name in call.sizes:
+                kwargs[name] = call.sizes[name]
+            elif unplaced:
+                kwargs[name] = extras[unplaced.pop(0)]
+            else:
+                choices = ", ".join([*offered, *call.sizes, "out"])
+                raise self._misfit(f"needs {name}, which is none of {choices}", tensors)
+        has_out = "out" in kwargs
+        args += [kwargs.pop(p.name) for p in rest if p.kind is Parameter.POSITIONAL_ONLY]
+        if self._takes_any_option:
+            kwargs |= {n: offered[n] for n in [*options, *unplaced] if n not in named | taken}
+        elif unplaced and self._takes_any_tensor and not kwargs:
+            args += [extras[name] for name in unplaced]
+        elif unplaced:
+            raise self._misfit(f"has no parameter {unplaced[0]}", tensors)
+        return args, kwargs, has_out
+
+    def _misfit(self, problem: str, tensors: dict[str, Any]) -> UsageError:
+        return UsageError(
+            f"{name_of(self._function)} {problem}; the inputs are {', '.join(tensors)}"
+        )

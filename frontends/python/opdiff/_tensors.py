@@ -1,0 +1,162 @@
+"""opdiff's buffers as torch tensors or NumPy arrays, and back. On the host nothing is copied."""
+
+import sys
+from typing import Any
+
+from ._core import Buffer, UsageError, wrap
+
+# opdiff's names, and those that torch and ml_dtypes share.
+_NAMES = {
+    "fp64": "float64",
+    "fp32": "float32",
+    "bf16": "bfloat16",
+    "fp16": "float16",
+    "e4m3fn": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "e4m3fnuz": "float8_e4m3fnuz",
+    "e5m2fnuz": "float8_e5m2fnuz",
+    "e8m0": "float8_e8m0fnu",
+    "int32": "int32",
+    "int64": "int64",
+}
+_OWN_NAMES = {theirs: own for own, theirs in _NAMES.items()}
+
+
+def own_name(dtype: object) -> str | None:
+    """opdiff's name for a dtype of torch's or NumPy's, if it has one."""
+    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or str(dtype)
+    return _OWN_NAMES.get(name.removeprefix("torch."))
+
+
+def is_torch(value: object) -> bool:
+    """Whether it is a torch tensor. torch is not imported to find out."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_tensor(value: object) -> bool:
+    """Whether it is an array of any framework's."""
+    return hasattr(value, "shape") and hasattr(value, "__array__")
+
+
+def _synchronize(device: Any) -> None:
+    if device.type != "cpu":
+        sys.modules["torch"].get_device_module(device).synchronize(device)
+
+
+def to_buffer(value: Any) -> Buffer | str:
+    """The tensor, once its device has finished; or what the value is, if opdiff cannot read it."""
+    if not is_tensor(value):
+        return "None" if value is None else f"a {type(value).__name__}"
+    name = own_name(value.dtype)
+    if name is None:
+        return f"a tensor of dtype {value.dtype}"
+    if is_torch(value):
+        _synchronize(value.device)
+        tensor = value.detach().cpu().resolve_neg()
+        return wrap(tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.itemsize}")), name)
+    import numpy as np
+
+    array = np.asarray(value)
+    array = np.require(
+        array, array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else None, "A"
+    )
+    return wrap(array.view(f"i{array.itemsize}"), name)
+
+
+class NumPy:
+    """Gives one call its arrays."""
+
+    def dtype(self, name: str) -> Any:
+        """The framework's dtype for one of opdiff's names."""
+        import numpy as np
+
+        if not _NAMES[name].startswith(("bfloat", "float8")):
+            return np.dtype(_NAMES[name])
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, _NAMES[name]))
+
+    def tensor(self, buffer: Buffer) -> Any:
+        """A view of the buffer."""
+        import numpy as np
+
+        dtype = self.dtype(buffer.dtype)
+        strides = [stride * dtype.itemsize for stride in buffer.strides]
+        return np.ndarray(
+            buffer.shape, dtype, buffer.memory(), buffer.offset * dtype.itemsize, strides
+        )
+
+    def finish(self) -> None:
+        """Makes the buffers hold what was written to the tensors."""
+
+    def is_spoilt(self) -> bool:
+        """Whether an error has left the device unusable."""
+        return False
+
+
+class Torch:
+    """The same for torch. On a device, the tensors are views of copies of the buffers' whole
+    memory, guard bands included, and all of it is copied back."""
+
+    def __init__(self, device: Any) -> None:
+        import torch
+
+        self._torch = torch
+        self._device = device
+        self._memory: dict[int, tuple[Any, Any]] = {}
+
+    def dtype(self, name: str) -> Any:
+        return getattr(self._torch, _NAMES[name])
+
+    def tensor(self, buffer: Buffer) -> Any:
+        if buffer.address not in self._memory:
+            host = self._torch.from_dlpack(buffer.memory())
+            self._memory[buffer.address] = host, host.to(self._device)
+        memory = self._memory[buffer.address][1].view(self.dtype(buffer.dtype))
+        return memory.as_strided(buffer.shape, buffer.strides, buffer.offset)
+
+    def finish(self) -> None:
+        _synchronize(self._device)
+        for host, there in self._memory.values():
+            if there is not host:
+                host.copy_(there)
+
+    def is_spoilt(self) -> bool:
+        # A function may have gone to the GPU by itself.
+        cuda = self._torch.cuda
+        try:
+            _synchronize(self._device)
+            if cuda.is_initialized():
+                cuda.synchronize()
+        except Exception:
+            return True
+        return False
+
+
+Stage = NumPy | Torch
+
+
+def usual_framework() -> str:
+    """torch once it has been imported, and NumPy otherwise."""
+    return "torch" if "torch" in sys.modules else "numpy"
+
+
+def torch_device(framework: str, name: str) -> Any:
+    """The device, once it is known to work; None for NumPy."""
+    if framework == "numpy":
+        if name not in ("", "cpu"):
+            raise UsageError(f"device={name} needs torch, not NumPy")
+        return None
+    try:
+        import torch
+
+        device = torch.device(name or "cpu")
+        torch.zeros(1).to(device).cpu()
+    except Exception as error:
+        raise UsageError(f"torch cannot use the device '{name or 'cpu'}': {error}") from error
+    return device
+
+
+def stage_on(device: Any) -> Stage:
+    """For one call, on what `torch_device` gave."""
+    return NumPy() if device is None else Torch(device)

@@ -1,0 +1,53 @@
+"""The caller's own tensors against the reference."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from . import _core
+from ._core import Buffer, UsageError
+from ._report import Report
+from ._statements import statement_of
+from ._tensors import is_tensor, to_buffer
+
+
+def _input(name: str, value: object) -> Buffer:
+    buffer = to_buffer(value)
+    if isinstance(buffer, str):
+        raise UsageError(f"{name} is {buffer}, which opdiff cannot read")
+    return buffer
+
+
+def verify(op: str, inputs: Any, result: Any, /, path: str | None = None, **options: Any) -> Report:
+    """Judges every element of a result that the caller computed, from the caller's own inputs.
+
+    Args:
+        op: An operator that `opdiff list` shows, such as "gemm".
+        inputs: Its tensors in order, or a dictionary of them. They may be on any device.
+        result: A tensor, or a tuple of several.
+        path: The precision path; by default, the plain one for the inputs' dtype.
+        **options: The options that the tensors do not show, the tensors that options add, such as
+            `bias=`, and `axes`.
+
+    Raises:
+        UsageError: If the inputs are none of that operator's.
+    """
+    if isinstance(inputs, Mapping):
+        inputs, options = (), {**inputs, **options}
+    elif is_tensor(inputs):
+        inputs = (inputs,)
+    # A scalar of NumPy's has a shape too, so only what is not a number is taken for a tensor.
+    tensors = {
+        name: value
+        for name, value in options.items()
+        if is_tensor(value) and not hasattr(value, "is_integer")
+    }
+    rest = {
+        name: value for name, value in options.items() if name not in tensors and value is not None
+    }
+    judged = _core.verify(
+        statement_of(op, {"path": path, **rest}),
+        [_input(f"input {i}", value) for i, value in enumerate(inputs)],
+        [(name, _input(name, value)) for name, value in tensors.items()],
+        [to_buffer(each) for each in (result if isinstance(result, tuple | list) else [result])],
+    )
+    return Report(judged)

@@ -1,0 +1,65 @@
+#include <opdiff/targets/own/call.h>
+
+#include <opdiff/core/lists.h>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace opdiff {
+
+std::optional<Finding> misfit(const std::string& name, const Returned& result, const Tensor& like) {
+  const std::string expected =
+      fmt::format("dtype {} and shape {}", name_of(like.dtype), like.shape);
+  if (!result.tensor) {
+    return Finding{
+        Kind::layout,
+        fmt::format("returns {} for {}; expected a tensor of {}", result.type, name, expected),
+        name};
+  }
+  const Tensor& tensor = *result.tensor;
+  if (tensor.shape != like.shape) {
+    const bool reordered = std::ranges::is_permutation(tensor.shape, like.shape);
+    return Finding{
+        Kind::layout,
+        fmt::format("returns {} with shape {}; expected {}{}", name, tensor.shape, like.shape,
+                    reordered ? " (state its axes if they are in another order)" : ""),
+        name};
+  }
+  if (tensor.dtype != like.dtype) {
+    return Finding{Kind::precision,
+                   fmt::format("returns {} with dtype {}; expected {}", name, name_of(tensor.dtype),
+                               name_of(like.dtype)),
+                   name};
+  }
+  return {};
+}
+
+void deliver(const Call& call, const std::vector<Returned>& results) {
+  std::vector<const NamedTensor*> wanted;
+  std::vector<std::string> names;
+  for (const NamedTensor& output : call.outputs) {
+    // A function may hand back the inputs that it wrote into, or not.
+    const bool is_input = contains(call.inputs, output.tensor.data,
+                                   [](const NamedTensor& input) { return input.tensor.data; });
+    if (is_input && results.size() != call.outputs.size()) continue;
+    wanted.push_back(&output);
+    names.push_back(output.name);
+  }
+  if (wanted.empty() && (results.empty() || !call.in_place.empty())) return;
+  if (results.size() != wanted.size()) {
+    throw KernelFault(
+        {Kind::layout,
+         fmt::format("returns {}; expected {}: {}", counted(std::ssize(results), "result"),
+                     wanted.empty() ? call.outputs.size() : wanted.size(),
+                     fmt::join(names, ", "))});
+  }
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    const auto& [name, output] = *wanted[i];
+    if (contains(call.in_place, name)) continue;
+    if (auto finding = misfit(name, results[i], output)) throw KernelFault(std::move(*finding));
+    // A result may be another view of the output's own memory, so it is gathered first.
+    if (const auto& tensor = results[i].tensor) copy_elements(contiguous(*tensor), output);
+  }
+}
+
+}  // namespace opdiff

@@ -1,0 +1,1 @@
+"""As much of vLLM as its recipe imports."""
