@@ -5,15 +5,20 @@
 #include <opdiff/check/judge.h>
 #include <opdiff/check/outputs.h>
 #include <opdiff/check/run.h>
+#include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/core/values.h>
-#include <opdiff/fixtures/family.h>
+#include <opdiff/fixtures/fixtures.h>
+#include <opdiff/tolerance/compare.h>
+#include <opdiff/tolerance/margins.h>
 #include <opdiff/tolerance/measured.h>
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+#include <utility>
 
 namespace opdiff {
 namespace {
@@ -33,25 +38,24 @@ TensorSpec spec_of(const std::string& name, DType dtype, const Tensor& tensor) {
 }
 
 Tensors on_path(const Tensors& inputs, const Path& path) {
-  const bool as_given = std::ranges::any_of(
-      inputs, [&](const NamedTensor& input) { return input.tensor.dtype == path.storage; });
+  const bool as_given =
+      contains(inputs, path.storage, [](const NamedTensor& input) { return input.tensor.dtype; });
   Tensors rounded;
-  for (const auto& [name, tensor] : inputs) {
-    const bool stays = as_given || is_integer(tensor.dtype);
+  for (const auto& [name, tensor] : inputs)
     rounded.assign(name,
-                   stays ? tensor : make_tensor(path.storage, tensor.shape, read_values(tensor)));
-  }
+                   as_given || is_integer(tensor.dtype) ? tensor : converted(tensor, path.storage));
   return rounded;
 }
 
 /// Other values of the same kind, for a warm-up.
 Tensors reversed(const Tensors& inputs) {
   Tensors other;
-  for (const auto& [name, tensor] : inputs) {
-    std::vector<double> values = read_values(tensor);
-    std::ranges::reverse(values);
-    other.assign(
-        name, is_integer(tensor.dtype) ? tensor : make_tensor(tensor.dtype, tensor.shape, values));
+  for (auto [name, view] : inputs) {
+    for (std::size_t axis = 0; axis < view.rank() && !is_integer(view.dtype); ++axis) {
+      view.data = view.slice(axis, view.shape[axis] - 1, 1).data;
+      view.strides[axis] = -view.strides[axis];
+    }
+    other.assign(name, view);
   }
   return other;
 }
@@ -60,45 +64,11 @@ std::string result_name(std::size_t index, std::size_t count) {
   return count == 1 ? "out" : fmt::format("out{}", index);
 }
 
-Tensors named(const std::vector<Returned>& results) {
-  Tensors kept;
-  for (const auto& [tensor, type] : results) {
-    if (!tensor) throw UsageError(fmt::format("the reference returns {}, not a tensor", type));
-    kept.assign(result_name(kept.size(), results.size()), *tensor);
-  }
-  return kept;
-}
-
-Tensors results_of(const TensorFunction& reference, const Tensors& inputs) {
-  const auto answer = reference(inputs);
+std::vector<Returned> returned_by(const TensorFunction& reference, const Tensors& inputs) {
+  auto answer = reference(inputs);
   if (const auto* declined = std::get_if<Unsupported>(&answer))
     throw UsageError("the reference declines the inputs: " + declined->reason);
-  const Tensors results = named(std::get<0>(answer));
-  if (results.size() == 0) throw UsageError("the reference returns nothing");
-  return results;
-}
-
-Tensors with_an_axis(const Tensors& tensors) {
-  Tensors all;
-  for (const auto& [name, tensor] : tensors)
-    all.assign(name, tensor.with_rank(std::max<std::size_t>(tensor.rank(), 1)));
-  return all;
-}
-
-/// Indices must be equal, wherever the reference's own rounding does not change them.
-void judge_integers(const TensorSpec& spec, const Tensor& output, const Tensor& working,
-                    const Tensor& exact, CaseResult& result) {
-  const std::vector<double> values = read_values(output);
-  const std::vector<double> rough = read_values(working);
-  const std::vector<double> right = read_values(exact);
-  std::vector<Index> wrong;
-  for (Index i = 0; i < std::ssize(values); ++i) {
-    if (values[i] != right[i] && rough[i] == right[i]) wrong.push_back(i);
-  }
-  if (wrong.empty()) return;
-  add_finding(result,
-              describe(Kind::unexplained, spec.name + " holds other integers than the reference",
-                       spec, wrong, output, exact));
+  return std::get<0>(std::move(answer));
 }
 
 class Comparer {
@@ -113,86 +83,166 @@ class Comparer {
   }
 
   CaseResult judge() {
-    CaseResult result{to_text({"compare", path_, {}, "given"}), "given"};
     // The candidate goes first, or its results could lie in memory that holds the reference's.
     const GuardedCall call(signature_, inputs_, 0);
-    std::variant<std::vector<Returned>, Unsupported> answer;
+    TensorFunction::result_type answer;
     attempt([&] { comparison_.candidate(GuardedCall(signature_, reversed(inputs_), 0).inputs()); });
     const std::optional<Finding> crash =
         attempt([&] { answer = comparison_.candidate(call.inputs()); });
     if (const auto* declined = std::get_if<Unsupported>(&answer)) {
-      result.status = Status::unsupported;
-      result.reason = declined->reason;
-      return result;
+      result_.status = Status::unsupported;
+      result_.reason = declined->reason;
+      return result_;
     }
     const std::vector<Returned>& results = std::get<0>(answer);
+    run_reference(results.empty());
 
-    const GuardedCall own(signature_, inputs_, 0);
-    const Tensors working = results_of(comparison_.reference, own.inputs());
-    if (crash) add_finding(result, *crash);
+    if (crash) add_finding(result_, *crash);
     for (Finding& finding : call.trespasses(signature_, inputs_)) {
-      const bool as_the_reference =
-          finding.kind == Kind::input_modified &&
-          !differing_elements(own.inputs()[finding.tensor], inputs_[finding.tensor]).empty();
-      if (as_the_reference)
-        gaps.push_back("what both write into " + finding.tensor + " was not compared");
-      if (!as_the_reference) add_finding(result, std::move(finding));
+      if (finding.kind != Kind::input_modified || !contains(written_, finding.tensor))
+        add_finding(result_, std::move(finding));
     }
-    if (!crash && fit(results, working, result))
-      judge_results(with_an_axis(named(results)), with_an_axis(working), result);
-    set_status(inputs_, essential(), expectations_, result);
+    const std::string doubt =
+        !crash && fits(results) ? judge_outputs(outputs_of(results, call.inputs())) : "";
+    set_status(inputs_, essential(), expectations_, result_);
+    if (result_.status != Status::failed && !doubt.empty()) {
+      result_.status = Status::mistrusted;
+      result_.reason = doubt;
+    }
+    return result_;
+  }
+
+ private:
+  /// What a function returned, and the inputs that the reference writes into. A scalar gets an
+  /// axis.
+  [[nodiscard]] Tensors outputs_of(const std::vector<Returned>& results,
+                                   const Tensors& inputs) const {
+    Tensors outputs;
+    const auto add = [&](const std::string& name, const Tensor& tensor) {
+      if (tensor.size() > 0)
+        outputs.assign(name, tensor.with_rank(std::max<std::size_t>(tensor.rank(), 1)));
+    };
+    for (std::size_t i = 0; i < returned_.size(); ++i) {
+      const auto& [tensor, type] = results.at(i);
+      if (!tensor) throw UsageError(fmt::format("the reference returns {}, not a tensor", type));
+      add(result_name(i, returned_.size()), *tensor);
+    }
+    for (const std::string& name : written_) add(name, inputs[name]);
+    return outputs;
+  }
+
+  void run_reference(bool candidate_returns_nothing) {
+    const GuardedCall call(signature_, inputs_, 0);
+    returned_ = returned_by(comparison_.reference, call.inputs());
+    for (const auto& [name, tensor] : call.inputs()) {
+      if (!differing_elements(tensor, inputs_[name]).empty()) written_.push_back(name);
+    }
+    // torch's functions hand back what they wrote in place, and a kernel need not.
+    const auto is_written = [&](const Returned& result) {
+      return std::ranges::any_of(written_, [&](const std::string& name) {
+        const Tensor& input = call.inputs()[name];
+        return !misfit(name, result, input) &&
+               differing_elements(result.tensor.value_or(input), input).empty();
+      });
+    };
+    if (candidate_returns_nothing && std::ranges::all_of(returned_, is_written)) returned_.clear();
+    working_ = outputs_of(returned_, call.inputs());
+    if (working_.size() == 0)
+      throw UsageError("the reference returns nothing, and writes into no input");
+  }
+
+  /// A reference may well return more precision than the path's results have.
+  bool fits(const std::vector<Returned>& results) {
+    if (returned_.empty()) return true;
+    if (results.size() != returned_.size()) {
+      add_finding(result_, {Kind::layout,
+                            fmt::format("returns {}; the reference returns {}",
+                                        counted(std::ssize(results), "result"), returned_.size())});
+      return false;
+    }
+    bool all = true;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      Tensor like = returned_[i].tensor.value_or(Tensor());
+      const DType dtype = results[i].tensor.value_or(like).dtype;
+      if (is_integer(like.dtype) ? is_integer(dtype)
+                                 : dtype == path_.result && size_of(like.dtype) > size_of(dtype))
+        like.dtype = dtype;
+      if (const auto finding = misfit(result_name(i, results.size()), results[i], like)) {
+        add_finding(result_, *finding);
+        all = false;
+      }
+    }
+    return all;
+  }
+
+  /// In fp64, integers too.
+  [[nodiscard]] Tensors exact(const Tensors& wide) const {
+    Tensors results;
+    for (const auto& [name, tensor] : outputs_of(returned_by(comparison_.exact, wide), wide))
+      results.assign(name, tensor.dtype == DType::fp64 ? tensor : converted(tensor, DType::fp64));
+    return results;
+  }
+
+  /// With the expectations as they are. An integer must be the reference's, at one precision or the
+  /// other.
+  [[nodiscard]] CaseResult held_to_reference(const Tensors& outputs) const {
+    CaseResult result;
+    judge_numerics(floats_, expectations_, outputs, result);
+    for (const auto& [name, tensor] : outputs) {
+      if (!is_integer(tensor.dtype)) continue;
+      const std::vector<double> values = read_values(tensor);
+      const std::vector<double> rough = read_values(working_[name]);
+      std::vector<Index> wrong = elements_off_by(1, values, reference_[name]);
+      std::erase_if(wrong, [&](Index i) { return values[i] == rough[i]; });
+      if (wrong.empty()) continue;
+      add_finding(result,
+                  describe(Kind::unexplained, name + " holds other integers than the reference",
+                           spec_of(name, tensor.dtype, tensor), wrong, tensor, reference_[name]));
+    }
     return result;
   }
 
-  std::vector<std::string> gaps;
-
- private:
-  /// A reference may well return more precision than the path's results have.
-  bool fit(const std::vector<Returned>& results, const Tensors& working, CaseResult& result) const {
-    if (results.size() != working.size()) {
-      add_finding(result, {Kind::layout,
-                           fmt::format("returns {}; the reference returns {}",
-                                       counted(std::ssize(results), "result"), working.size())});
-      return false;
-    }
-    bool fits = true;
-    auto given = results.begin();
-    for (auto [name, like] : working) {
-      const std::optional<Tensor>& tensor = given->tensor;
-      const bool may_differ =
-          tensor && (is_integer(like.dtype) ? is_integer(tensor->dtype)
-                                            : tensor->dtype == path_.result &&
-                                                  size_of(like.dtype) > size_of(path_.result));
-      if (may_differ) like.dtype = tensor->dtype;
-      if (const auto finding = misfit(name, *given++, like)) {
-        add_finding(result, *finding);
-        fits = false;
+  /// How many times the least tolerance the reference's own rms error is.
+  [[nodiscard]] double own_error() const {
+    double worst = 0;
+    for (const Expectation& expectation : expectations_) {
+      for (const Statistic& statistic :
+           measure(expectation, working_[expectation.name]).statistics) {
+        // Its overflows say nothing of its other elements, and the kernel's are judged anyway.
+        if (statistic.name == "rms" && std::isfinite(statistic.value))
+          worst = std::max(worst, statistic.share());
       }
     }
-    return fits;
+    return worst;
   }
 
-  void judge_results(const Tensors& outputs, const Tensors& working, CaseResult& result) {
-    const ExactFunction exact = [&](const Tensors& wide) {
-      return widened(with_an_axis(results_of(comparison_.exact, wide)));
-    };
-    const Tensors reference = exact(widened(inputs_));
-    Signature signature;
+  /// Each step costs more runs of the reference, and is taken only if the one before fails. Gives
+  /// any reason not to trust a pass.
+  std::string judge_outputs(const Tensors& outputs) {
+    const ExactFunction in_fp64 = std::bind_front(&Comparer::exact, this);
+    reference_ = exact(widened(inputs_));
     for (const auto& [name, tensor] : outputs) {
-      if (tensor.size() == 0) throw UsageError("the reference's result " + name + " is empty");
-      if (reference[name].shape != tensor.shape)
+      if (reference_[name].shape != tensor.shape)
         throw UsageError("the reference's result " + name + " has another shape in fp64");
-      const TensorSpec spec = spec_of(name, tensor.dtype, tensor);
-      if (is_integer(tensor.dtype)) {
-        judge_integers(spec, tensor, working[name], reference[name], result);
-      } else {
-        signature.outputs.push_back(spec);
-      }
+      if (!is_integer(tensor.dtype)) floats_.outputs.push_back(spec_of(name, tensor.dtype, tensor));
     }
-    if (signature.outputs.empty()) return;
-    expectations_ = measure_expectations(signature.outputs, path_, inputs_, exact, reference,
-                                         {path_.storage, working});
-    judge_numerics(signature, expectations_, outputs, result);
+    expectations_ = least_expectations(floats_.outputs, path_, inputs_, reference_);
+    CaseResult verdict = held_to_reference(outputs);
+    std::string doubt;
+    if (!verdict.findings.empty() || own_error() > margins::plainly_accurate) {
+      if (!repeats(in_fp64, inputs_, reference_))
+        return "the reference gives other results each time it is called";
+      const Expectations least = std::exchange(
+          expectations_, measure_expectations(floats_.outputs, path_, inputs_, in_fp64, reference_,
+                                              {path_.storage, working_}));
+      doubt = doubt_about(least, expectations_);
+      verdict = held_to_reference(outputs);
+    }
+    if (!verdict.findings.empty())
+      verdict = held_to_reference(without_jumps(outputs, path_, inputs_, in_fp64, reference_));
+    result_.measurements = verdict.measurements;
+    for (Finding& finding : verdict.findings) add_finding(result_, std::move(finding));
+    return doubt;
   }
 
   /// Weights of 1 are common, so the inputs are doubted only if all of them are degenerate.
@@ -207,20 +257,22 @@ class Comparer {
   Path path_;
   Tensors inputs_;
   Signature signature_;
+  std::vector<Returned> returned_;    ///< by the reference, at working precision
+  std::vector<std::string> written_;  ///< the inputs that it writes into
+  Tensors working_;                   ///< both of those
+  Tensors reference_;
+  Signature floats_;  ///< the outputs that are no integers
   Expectations expectations_;
+  CaseResult result_{to_text({"compare", path_, {}, "given"}), "given"};
 };
 
 }  // namespace
 
 Report compare(const Comparison& comparison, const Tensors& inputs, const Path& path) {
   const Stopwatch stopwatch;
-  Comparer comparer(comparison, inputs, path);
-  CaseResult result = comparer.judge();
+  CaseResult result = Comparer(comparison, inputs, path).judge();
   result.seconds = stopwatch.seconds();
-  Report report = report_on_given(comparison.name, {"compare", path}, std::move(result));
-  std::vector<std::string>& gaps = report.sections[0].not_covered;
-  gaps.insert(gaps.end(), comparer.gaps.begin(), comparer.gaps.end());
-  return report;
+  return report_on_given(comparison.name, {"compare", path}, std::move(result));
 }
 
 }  // namespace opdiff

@@ -132,13 +132,16 @@ Fixtures fixtures_for(const Definition& definition, const std::shared_ptr<const 
     const Signature signature = definition.signature(c);
     Tensors inputs;
     for (const TensorSpec& spec : signature.inputs) {
-      const Draw draw{.family = family, .ceiling = ceiling_of(signature.outputs[0], c.path)};
+      // Peaked values overflow an exp from which no maximum was taken.
+      const Draw draw{.family = family,
+                      .magnitude = family == Family::peaked ? 32.0 : 1.0,
+                      .ceiling = ceiling_of(signature.outputs[0], c.path)};
       inputs.assign(spec.name, draw_tensor(random_of(c), spec, draw));
     }
     return inputs;
   };
   using enum Family;
-  return {shapes, nullptr, {normal, same_sign, large_mean, tiny, outliers}, make};
+  return {shapes, nullptr, {normal, same_sign, large_mean, tiny, outliers, peaked}, make};
 }
 
 }  // namespace
@@ -156,8 +159,7 @@ Operator make_operator(std::string_view signature, const std::function<void(cons
 
   const auto compute = [=](DType dtype, const Case& c, const Tensors& inputs) {
     Call call{definition.arguments(c.settings), c};
-    for (const auto& [name, tensor] : inputs)
-      call.inputs.assign(name, make_tensor(dtype, tensor.shape, read_values(tensor)));
+    for (const auto& [name, tensor] : inputs) call.inputs.assign(name, converted(tensor, dtype));
     for (const TensorSpec& spec : definition.signature(c).outputs)
       call.outputs.assign(spec.name, make_tensor(dtype, spec.shape,
                                                  std::vector<double>(element_count(spec.shape))));

@@ -156,6 +156,17 @@ Tensor contiguous(const Tensor& tensor) {
   return tensor.is_contiguous() ? tensor : copy_of(tensor);
 }
 
+Tensor take(const std::vector<Index>& indices, const Tensor& tensor, std::size_t axis) {
+  Shape shape = tensor.shape;
+  shape[axis] = std::ssize(indices);
+  Tensor taken = Tensor::empty(tensor.dtype, shape);
+  // With that axis outermost, a column is copied in one loop.
+  const Tensor from = tensor.swap_axes(0, axis);
+  const Tensor to = taken.swap_axes(0, axis);
+  for (Index i = 0; i < shape[axis]; ++i) copy_elements(from[indices[i]], to[i]);
+  return taken;
+}
+
 Tensor broadcast(Tensor tensor, const Shape& shape) {
   tensor.shape = shape;
   tensor.strides.assign(shape.size(), 0);

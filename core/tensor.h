@@ -91,6 +91,9 @@ Tensor copy_of(const Tensor& tensor);
 /// The tensor itself if it is contiguous, otherwise a contiguous copy.
 Tensor contiguous(const Tensor& tensor);
 
+/// A copy with only those indices on that axis.
+Tensor take(const std::vector<Index>& indices, const Tensor& tensor, std::size_t axis);
+
 /// The view that has the first element of `tensor` at every index of `shape`.
 Tensor broadcast(Tensor tensor, const Shape& shape);
 

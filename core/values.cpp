@@ -76,4 +76,19 @@ Tensor generate_tensor(DType dtype, const Shape& shape, const Generator& generat
   return tensor;
 }
 
+Tensor converted(const Tensor& tensor, DType dtype) {
+  const Tensor source = contiguous(tensor);
+  const Tensor flat{source.data, source.dtype, {source.size()}, {1}};
+  Tensor result = Tensor::empty(dtype, tensor.shape);
+  parallel_ranges(flat.size(), 1 << 14, [&](Index first, Index count) {
+    std::byte* target = result.data + (first * size_of(dtype));
+    if (dtype == DType::fp64) {
+      read_values(flat.slice(0, first, count), reinterpret_cast<double*>(target));
+    } else {
+      store({dtype}, read_values(flat.slice(0, first, count)).data(), target, count);
+    }
+  });
+  return result;
+}
+
 }  // namespace opdiff

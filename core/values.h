@@ -26,4 +26,7 @@ using Generator = std::function<void(Index first, Index count, double* values)>;
 /// A contiguous tensor, made in pieces on all threads. Values beyond the format saturate.
 Tensor generate_tensor(DType dtype, const Shape& shape, const Generator& generator);
 
+/// A contiguous copy in another format, rounded once.
+Tensor converted(const Tensor& tensor, DType dtype);
+
 }  // namespace opdiff

@@ -144,7 +144,9 @@ Source rounded_probabilities(const Path& path, const Sizes& sizes) {
   if (roundings.empty()) roundings = {{path.operand}};
   for (const Conversion& rounding : roundings) {
     const std::string name = "probabilities in " + name_of(rounding);
-    source.emulations.push_back({.name = name, .probabilities = rounding});
+    // A cheap exp will do for probabilities that are rounded anyway: PyTorch's gives 1 - 5.3e-5 at
+    // 0. Equal ones then round back to 1, while their sum keeps the error.
+    source.emulations.push_back({.name = name, .exp_error = -0x1p-14, .probabilities = rounding});
     if (rounding.rounding == Rounding::ties_away) continue;
     source.emulations.push_back({.name = name + ", summed after rounding, split-KV",
                                  .probabilities = rounding,

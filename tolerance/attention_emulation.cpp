@@ -34,7 +34,7 @@ AttentionSample::Results attend_span(const Matrix& scores, const std::vector<Key
     const auto row = scores.row(i).segment(first, count);
     const double top = row.maxCoeff();
     const Matrix below_top = rounded({arithmetic.steps}, (row - top).max(-300));
-    Matrix weights = rounded({arithmetic.steps}, below_top.exp());
+    Matrix weights = rounded({arithmetic.steps}, below_top.exp() * (1 + arithmetic.exp_error));
     if (arithmetic.moment == Moment::summed_rounded)
       weights = rounded(arithmetic.probabilities, weights);
     const double total = serial_total(weights, arithmetic.steps);

@@ -14,6 +14,7 @@ struct AttentionArithmetic {
   Conversion q_and_k = {DType::fp64};
   DType scaled_q = DType::fp64;  ///< q takes the scale before the product, rounded to this
   DType steps = DType::fp64;     ///< of the scores, the exponentials and their sum
+  double exp_error = 0;          ///< relative, of every exponential
   Conversion probabilities = {DType::fp64};  ///< v is rounded in the same way
   /// When the probabilities are rounded: before the sum, after it, or after dividing by it.
   enum class Moment : std::uint8_t { summed_rounded, summed_exact, normalised };

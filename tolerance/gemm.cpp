@@ -37,7 +37,7 @@ struct Block {
 };
 
 /// Evenly spaced rows and columns, and each row's most coherent column, where sums err the most.
-Block sample_block(const Gemm& gemm, const GemmTerms& terms, const Matrix& root, Index batch,
+Block sample_block(const Gemm& gemm, const Tensors& inputs, const Sizes& sizes, Index batch,
                    Index blocks) {
   constexpr Index side = margins::sample_rows;
   const Index all_rows = std::min(gemm.m * blocks, side * side / std::min(gemm.n, side));
@@ -45,13 +45,15 @@ Block sample_block(const Gemm& gemm, const GemmTerms& terms, const Matrix& root,
   std::vector<Index> columns = evenly_spaced(gemm.n, std::max(side, side * side / all_rows));
   if (std::ssize(columns) < gemm.n) {
     for (const Index row : rows) {
-      (terms.sum.row(row).abs() / root.row(row).max(0x1p-500)).maxCoeff(&columns.emplace_back());
+      const auto own = [&](Part part) {
+        return as_matrix(sizes[part]).row((batch * gemm.m) + row).eval();
+      };
+      (own(of_sum) / own(of_products).max(0x1p-500)).maxCoeff(&columns.emplace_back());
     }
   }
-  Block block{Sample(rows.size(), columns.size()),
-              {terms.a(rows, Eigen::indexing::all), terms.b(Eigen::indexing::all, columns),
-               terms.sum(rows, columns), terms.factor, terms.previous(rows, columns),
-               terms.bias(Eigen::indexing::all, columns)}};
+  Block block{
+      Sample(rows.size(), columns.size()),
+      gemm_terms(gemm, inputs, batch, std::bind_front(take, rows), std::bind_front(take, columns))};
   for (Index r = 0; r < std::ssize(rows); ++r) {
     for (Index j = 0; j < std::ssize(columns); ++j) {
       block.elements(r, j) = (batch * gemm.m + rows[r]) * gemm.n + columns[j];
@@ -168,21 +170,20 @@ Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
   const std::vector<Index> sampled = evenly_spaced(gemm.batches(), margins::sample_rows);
   std::vector<Block> blocks(sampled.size());
 
-  parallel_for(gemm.batches(), [&](Index batch) {
-    const GemmTerms terms = gemm_terms(gemm, inputs, batch);
+  for_each_block(gemm, inputs, [&](GemmTerms terms, const BlockOf& own) {
     // A tensor core aligns its terms as if a subnormal operand were the smallest normal one.
-    const auto squares = [&](const Matrix& x) {
-      return at_least(std::pow(format_of(c.path.operand).smallest_normal(), 2), x.square());
-    };
-    const Matrix root = multiply(squares(terms.a), squares(terms.b)).sqrt();
-    const auto own = [&](const Tensor& all) { return as_matrix(all.with_rank(3)[batch]); };
+    const double least = std::pow(format_of(c.path.operand).smallest_normal(), 2);
+    for (Matrix* x : {&terms.a, &terms.b}) {
+      *x = x->square();
+      *x = at_least(least, std::move(*x));
+    }
     own(reference) = terms.result();
-    own(sizes[of_products]) = std::abs(terms.factor) * root;
+    own(sizes[of_products]) = std::abs(terms.factor) * multiply(terms.a, terms.b).sqrt();
     own(sizes[of_sum]) = (terms.factor * terms.sum).abs();
     own(sizes[of_addends]) = terms.previous.abs().rowwise() + terms.bias.row(0).abs();
-    const auto place = std::ranges::find(sampled, batch);
-    if (place == sampled.end()) return;
-    blocks[place - sampled.begin()] = sample_block(gemm, terms, root, batch, std::ssize(sampled));
+  });
+  parallel_for(std::ssize(sampled), [&](Index i) {
+    blocks[i] = sample_block(gemm, inputs, sizes, sampled[i], std::ssize(sampled));
   });
   const Sample sample = stack(blocks, [](const Block& block) { return block.elements; });
   return {expect(output, reference, gemm.n, sample, list_terms(c.path, sizes, blocks))};

@@ -29,6 +29,18 @@ constexpr double per_cut_term = 1.0 / 64;
 constexpr Index shakes = 6;
 constexpr double unlucky_shakes = 2;
 constexpr double share_of_typical = 0.25;
+/// A long axis need not be summed at all, and no kernel sums more than this in one chain.
+constexpr double longest_assumed_sum = 16384;
+/// A reference that errs by up to this many times the least tolerance needs no closer look. One
+/// whose spread is over the next times the floor, or over that share of the scale, is no measure of
+/// rounding.
+constexpr double plainly_accurate = 8;
+constexpr double most_own_error = 1024;
+constexpr double most_own_share = 0.1;
+/// How near a jump, relative to the inputs, a few fp32 roundings can carry a kernel across it; and
+/// by how many times the jump it may then differ, its final rounding included.
+constexpr double fp32_jump_reach = 0x1p-19;
+constexpr double jump = 1.25;
 
 /// A few elements may err far more than the sample's rms, as the diagonal of a Gram matrix does. A
 /// spread is at least its largest error over this; Gaussian errors in a sample stay below it.

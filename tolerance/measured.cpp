@@ -1,11 +1,18 @@
 #include <opdiff/tolerance/measured.h>
 
 #include <opdiff/core/random.h>
+#include <opdiff/core/threads.h>
 #include <opdiff/core/values.h>
 #include <opdiff/tolerance/margins.h>
 #include <opdiff/tolerance/terms.h>
 
+#include <fmt/format.h>
+
+#include <bit>
 #include <cmath>
+#include <limits>
+#include <map>
+#include <numbers>
 #include <numeric>
 
 namespace opdiff {
@@ -23,13 +30,22 @@ bool may_be_shaken(const Tensor& wide) {
   return std::any_of(values, values + wide.size(), [](double x) { return x != std::trunc(x); });
 }
 
-/// Each value moved up or down by the share `step`.
-Tensor shaken(const Tensor& wide, const Random& random, double step) {
-  return generate_tensor(DType::fp64, wide.shape, [&](Index first, Index count, double* values) {
-    random.fill_uniform(first, count, values);
-    for (Index i = 0; i < count; ++i)
-      values[i] = wide.as<const double>()[first + i] * (1 + std::copysign(step, values[i] - 0.5));
-  });
+/// Each value moved by a share of itself, whose rms is `step`. A negative step gives the opposite
+/// moves.
+Tensors shaken(const Tensors& wide, Index shake, double step) {
+  Tensors moved;
+  for (const auto& [name, tensor] : wide) {
+    const Random random = Random(name).stream(std::to_string(shake));
+    const auto move = [&, from = tensor.as<const double>()](Index first, Index count,
+                                                            double* values) {
+      random.fill_uniform(first, count, values);
+      for (Index i = 0; i < count; ++i)
+        values[i] = from[first + i] * (1 + step * std::sqrt(12) * (values[i] - 0.5));
+    };
+    moved.assign(name, may_be_shaken(tensor) ? generate_tensor(DType::fp64, tensor.shape, move)
+                                             : copy_of(tensor));
+  }
+  return moved;
 }
 
 /// Gains need rows, so a vector is cut into some.
@@ -46,122 +62,238 @@ Eigen::Map<Matrix> in_rows(const Tensor& wide) {
   return {wide.as<double>(), wide.size() / length, length};
 }
 
-Matrix finite_part(const Matrix& values) { return values.isFinite().select(values, 0); }
-
-/// What each element would be if only its row and its column counted, from the means of the `live`
-/// ones. A row or a column of few elements says little, and is drawn toward the mean of all.
-Matrix by_row_and_column(const Matrix& values, const Matrix& live) {
-  constexpr double doubt = 8;
-  const double overall = values.sum() / std::max(live.sum(), 1.0);
-  const Matrix off = (values - overall) * live;
-  const Column rows = off.rowwise().sum() / (live.rowwise().sum() + doubt);
-  const Matrix rest = (off.colwise() - rows) * live;
-  const Matrix columns = rest.colwise().sum() / (live.colwise().sum() + doubt);
-  return (columns.replicate(values.rows(), 1).colwise() + rows) + overall;
+Matrix finite_part(const Matrix& values) {
+  return (values.abs() < std::numeric_limits<double>::infinity()).select(values, 0);
 }
 
-/// A few shakes can leave an element almost still by chance, and one at a kink or in a flat tail
-/// can move in a kernel though no shake moved it. Its row and column then speak for it.
-Matrix scale_from(const Matrix& moves, const Matrix& reference) {
-  const Matrix size = finite_part(reference).abs();
-  const Matrix both = moves + size;
-  const Matrix live = (both > 0).cast<double>();
-  const Matrix typical = by_row_and_column((both > 0).select(both.log(), 0), live).exp();
-  const Column largest = moves.square().rowwise().mean().sqrt();
-  const Matrix lifted =
-      (margins::unlucky_shakes * moves).min(largest.replicate(1, moves.cols())).max(moves);
-  return (lifted + size).max(margins::share_of_typical * typical);
-}
-
-Index longest_axis(const Tensors& inputs) {
-  Index longest = 1;
-  for (const auto& [name, tensor] : inputs) {
-    for (const Index size : tensor.shape) longest = std::max(longest, size);
+/// An element's scale is how far it moves, plus its own size. A few shakes can leave it almost
+/// still by chance, and one at a kink or in a flat tail can move in a kernel though no shake moved
+/// it. Its row and column then speak for it.
+class Scales {
+ public:
+  /// `moves` may be empty, for none.
+  Scales(const Tensor& reference, Matrix moves)
+      : reference_(in_rows(reference)), moves_(std::move(moves)) {
+    // Geometric means. A row or a column of few elements says little, and is drawn toward that of
+    // all.
+    constexpr double doubt = 8;
+    Column row_sums = Column::Zero(reference_.rows());
+    Column row_counts = row_sums;
+    for_each_logarithm([&](Index row, Index /*column*/, double logarithm) {
+      row_sums[row] += logarithm;
+      ++row_counts[row];
+    });
+    const double overall = row_sums.sum() / std::max(row_counts.sum(), 1.0);
+    const Column rows = (row_sums + doubt * overall) / (row_counts + doubt);
+    Column column_sums = Column::Zero(reference_.cols());
+    Column column_counts = column_sums;
+    for_each_logarithm([&](Index row, Index column, double logarithm) {
+      column_sums[column] += logarithm - rows[row];
+      ++column_counts[column];
+    });
+    by_row_ = margins::share_of_typical * (rows * std::numbers::ln2).exp();
+    by_column_ = (column_sums / (column_counts + doubt) * std::numbers::ln2).exp();
   }
-  return longest;
-}
 
-Expectation expect_output(const TensorSpec& output, const Path& path, double terms_in_a_sum,
-                          const Tensor& reference, const Matrix& scale, DType precision,
-                          const Tensor& working) {
-  const auto exact = in_rows(reference);
-  Matrix own(exact.rows(), exact.cols());
-  read_values(working, own.data());
-  // Its final rounding is taken out, as it is for the kernel.
-  if (size_of(working.dtype) < 4) own += exact - rounded({working.dtype}, exact);
-  const Emulation emulation{"the reference in " + std::string(name_of(precision)), std::move(own)};
+  Matrix operator()(const Rows& rows) const {
+    Matrix scale = finite_part(rows.of(reference_)).abs();
+    for (Index i = 0; i < rows.count; ++i) {
+      if (moves_.size() > 0) {
+        const auto moves = moves_.row(rows.first + i);
+        scale.row(i) +=
+            (margins::unlucky_shakes * moves).min(std::sqrt(moves.square().mean())).max(moves);
+      }
+      scale.row(i) = scale.row(i).max(by_row_[rows.first + i] * by_column_.transpose());
+    }
+    return scale;
+  }
 
-  // A tensor core cuts its running sum toward zero, so that the error grows with every term.
-  const double sums =
-      std::max({1.0, std::sqrt(terms_in_a_sum) * margins::per_root_term,
-                path.operand == DType::fp32 ? 0 : terms_in_a_sum * margins::per_cut_term});
-  std::vector<Term> terms = {{"fp32 arithmetic", Term::Width::fp32,
-                              [&](const Rows& rows) -> Matrix { return rows.of(scale); },
-                              margins::wide_floor* sums}};
-  if (precision == DType::fp32) terms[0].emulations = {emulation};
+ private:
+  /// To base 2 and within 0.09, of each element that is finite and not 0.
+  template <class Take>
+  void for_each_logarithm(const Take& take) const {
+    for (Index row = 0; row < reference_.rows(); ++row) {
+      for (Index column = 0; column < reference_.cols(); ++column) {
+        const double size =
+            std::abs(reference_(row, column)) + (moves_.size() > 0 ? moves_(row, column) : 0);
+        if (size > 0 && std::isfinite(size))
+          take(row, column,
+               (static_cast<double>(std::bit_cast<std::int64_t>(size)) * 0x1p-52) - 1023);
+      }
+    }
+  }
+
+  Eigen::Map<Matrix> reference_;
+  Matrix moves_;
+  Column by_row_;
+  Column by_column_;
+};
+
+/// The fp32 term, and the narrow one if the path has it, at their floors.
+std::vector<Term> list_terms(const Path& path, const Tensors& inputs, const Scales& scales) {
+  double longest = 1;
+  for (const auto& [name, tensor] : inputs) {
+    for (const Index size : tensor.shape) longest = std::max(longest, static_cast<double>(size));
+  }
+  longest = std::min(longest, margins::longest_assumed_sum);
+  const double sums = std::max({1.0, std::sqrt(longest) * margins::per_root_term,
+                                path.operand == DType::fp32 ? 0 : longest * margins::per_cut_term});
+  std::vector<Term> terms = {
+      {"fp32 arithmetic", Term::Width::fp32, std::cref(scales), margins::wide_floor * sums}};
   if (path.admits(Shortcut::intermediates)) {
     const Format& inner = inner_format(path);
     terms.push_back(
         {"narrow intermediates", Term::Width::narrow,
-         [&](const Rows& rows) { return at_least(2 * inner.smallest_normal(), rows.of(scale)); },
+         [&](const Rows& rows) { return at_least(2 * inner.smallest_normal(), scales(rows)); },
          rounding_floor(inner.epsilon())});
-    if (precision != DType::fp32) terms[1].emulations = {emulation};
-    if (path.admits(Shortcut::eager_steps) || path.admits(Shortcut::truncated_operands)) {
-      terms[1].emulations.push_back({"a factor that a row shares, rounded",
-                                     exact * (1 + rounding_floor(inner.epsilon(), 2))});
+  }
+  return terms;
+}
+
+Sample first_rows(Index count, Index length) {
+  Sample sample(count, length);
+  std::iota(sample.data(), sample.data() + sample.size(), 0);
+  return sample;
+}
+
+/// By output: how far each element moves, over the step.
+std::vector<Matrix> measure_moves(const std::vector<TensorSpec>& outputs, double step,
+                                  const Tensors& inputs, const ExactFunction& exact,
+                                  const Tensors& reference) {
+  std::vector<Matrix> moves;
+  moves.reserve(outputs.size());
+  for (const TensorSpec& output : outputs) {
+    const auto rows = in_rows(reference[output.name]);
+    moves.emplace_back(Matrix::Zero(rows.rows(), rows.cols()));
+  }
+  const Tensors wide = widened(inputs);
+  for (Index shake = 0; shake < margins::shakes; ++shake) {
+    const Tensors results = exact(shaken(wide, shake, step));
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor& before = reference[outputs[i].name];
+      const Tensor& now = results[outputs[i].name];
+      if (now.shape != before.shape) continue;
+      parallel_ranges(
+          moves[i].rows(), ceil_div(1 << 14, moves[i].cols()), [&](Index first, Index count) {
+            const Rows rows{first, count};
+            moves[i].middleRows(first, count) +=
+                finite_part((rows.of(in_rows(now)) - rows.of(in_rows(before))).square());
+          });
     }
   }
-  Sample all(exact.rows(), exact.cols());
-  std::iota(all.data(), all.data() + all.size(), 0);
-  return expect(output, reference, exact.cols(), all, terms);
+  for (Matrix& squares : moves) squares = (squares / margins::shakes).sqrt() / step;
+  return moves;
 }
 
 }  // namespace
 
 Tensors widened(const Tensors& inputs) {
   Tensors wide;
-  for (const auto& [name, tensor] : inputs) {
-    const Tensor copy =
-        is_integer(tensor.dtype) ? copy_of(tensor) : Tensor::empty(DType::fp64, tensor.shape);
-    if (!is_integer(tensor.dtype)) read_values(tensor, copy.as<double>());
-    wide.assign(name, copy);
-  }
+  for (const auto& [name, tensor] : inputs)
+    wide.assign(name, is_integer(tensor.dtype) ? copy_of(tensor) : converted(tensor, DType::fp64));
   return wide;
+}
+
+Expectations least_expectations(const std::vector<TensorSpec>& outputs, const Path& path,
+                                const Tensors& inputs, const Tensors& reference) {
+  Expectations expectations;
+  for (const TensorSpec& output : outputs) {
+    const Scales scales(reference[output.name], {});
+    const Index length = row_length_of(output.shape);
+    expectations.push_back(expect(output, reference[output.name], length, first_rows(1, length),
+                                  list_terms(path, inputs, scales)));
+  }
+  return expectations;
 }
 
 Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const Path& path,
                                   const Tensors& inputs, const ExactFunction& exact,
                                   const Tensors& reference, const WorkingRun& working) {
-  const double step = inner_format(path).epsilon();
-  std::vector<Matrix> squares;
-  squares.reserve(outputs.size());
-  for (const TensorSpec& output : outputs) {
-    const auto rows = in_rows(reference[output.name]);
-    squares.emplace_back(Matrix::Zero(rows.rows(), rows.cols()));
-  }
-  for (Index shake = 0; shake < margins::shakes; ++shake) {
-    Tensors moved = widened(inputs);
-    for (const auto& [name, tensor] : Tensors(moved)) {
-      if (may_be_shaken(tensor))
-        moved.assign(name, shaken(tensor, Random(name).stream(std::to_string(shake)), step));
-    }
-    const Tensors results = exact(moved);
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const std::string& name = outputs[i].name;
-      if (results[name].shape != reference[name].shape) continue;
-      squares[i] += finite_part((in_rows(results[name]) - in_rows(reference[name])).square());
-    }
-  }
-
+  const double epsilon = inner_format(path).epsilon();
+  std::vector<Matrix> moves = measure_moves(outputs, epsilon, inputs, exact, reference);
   Expectations expectations;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& values = reference[outputs[i].name];
-    const Matrix scale = scale_from((squares[i] / margins::shakes).sqrt() / step, in_rows(values));
-    expectations.push_back(expect_output(outputs[i], path,
-                                         static_cast<double>(longest_axis(inputs)), values, scale,
-                                         working.precision, working.results[outputs[i].name]));
+    const Tensor& rough = working.results[outputs[i].name];
+    const auto right = in_rows(values);
+    Matrix own(right.rows(), right.cols());
+    read_values(rough, own.data());
+    // Its final rounding is taken out, as it is for the kernel.
+    if (size_of(rough.dtype) < 4) own += right - rounded({rough.dtype}, right);
+
+    const Scales scales(values, std::move(moves[i]));
+    std::vector<Term> terms = list_terms(path, inputs, scales);
+    const std::size_t source = working.precision == DType::fp32 ? 0 : 1;
+    if (source < terms.size())
+      terms[source].emulations.push_back(
+          {"the reference in " + std::string(name_of(working.precision)), std::move(own)});
+    if (terms.size() > 1) {
+      // Values that are rounded after a factor near 1, as a norm's are, all move back the same way.
+      Column errors = Column::Constant(right.rows(), rounding_floor(epsilon, 2));
+      const bool is_biased =
+          path.admits(Shortcut::eager_steps) || path.admits(Shortcut::truncated_operands);
+      for (Index row = 0; row < errors.size() && !is_biased; ++row)
+        errors[row] = rounding_floor(epsilon) * (row % 2 == 0 ? 1 : -1);
+      terms[1].emulations.push_back(
+          {"a rounding that a row shares", right.colwise() * (1 + errors)});
+    }
+    expectations.push_back(
+        expect(outputs[i], values, right.cols(), first_rows(right.rows(), right.cols()), terms));
   }
   return expectations;
+}
+
+std::string doubt_about(const Expectations& least, const Expectations& measured) {
+  for (std::size_t i = 0; i < measured.size(); ++i) {
+    const double spread = measured[i].spreads.back().value;
+    if (spread > std::min(margins::most_own_error * least[i].spreads.back().value,
+                          margins::most_own_share)) {
+      return fmt::format(
+          "at working precision, the reference's own {} errs by {:.2g}% of its scale",
+          measured[i].name, 100 * spread);
+    }
+  }
+  return "";
+}
+
+bool repeats(const ExactFunction& exact, const Tensors& inputs, const Tensors& reference) {
+  const Tensors again = exact(widened(inputs));
+  return std::ranges::all_of(reference, [&](const NamedTensor& first) {
+    const Tensor& second = again[first.name];
+    if (second.shape != first.tensor.shape) return false;
+    const double change = finite_part(in_rows(second) - in_rows(first.tensor)).abs().maxCoeff();
+    return change <= 0x1p-30 * finite_part(in_rows(second)).abs().maxCoeff();
+  });
+}
+
+// Opposite moves cancel wherever the function is smooth. Across a jump, one of them leaves its
+// size.
+Tensors without_jumps(const Tensors& outputs, const Path& path, const Tensors& inputs,
+                      const ExactFunction& exact, const Tensors& reference) {
+  const double step = path.admits(Shortcut::intermediates) ? inner_format(path).epsilon()
+                                                           : margins::fp32_jump_reach;
+  const Tensors wide = widened(inputs);
+  std::map<std::string, Matrix> jumps;
+  for (const auto& [name, tensor] : reference)
+    jumps[name] = Matrix::Zero(in_rows(tensor).rows(), in_rows(tensor).cols());
+  for (Index shake = 0; shake < margins::shakes; ++shake) {
+    const Tensors up = exact(shaken(wide, shake, step));
+    const Tensors down = exact(shaken(wide, shake, -step));
+    for (const auto& [name, tensor] : reference) {
+      if (up[name].shape != tensor.shape || down[name].shape != tensor.shape) continue;
+      jumps[name] = jumps[name].max(
+          finite_part(in_rows(up[name]) + in_rows(down[name]) - 2 * in_rows(tensor)).abs());
+    }
+  }
+  Tensors kept;
+  for (const auto& [name, tensor] : outputs) {
+    const Tensor values = converted(tensor, DType::fp64);
+    const auto right = in_rows(reference[name]);
+    auto own = in_rows(values);
+    own = ((own - right).abs() <= margins::jump * jumps[name]).select(right, own);
+    kept.assign(name, converted(values, tensor.dtype));
+  }
+  return kept;
 }
 
 }  // namespace opdiff

@@ -21,10 +21,27 @@ struct WorkingRun {
   Tensors results;
 };
 
+/// The tightest that `measure_expectations` can give, at no cost in runs. An output that passes
+/// these needs no more.
+Expectations least_expectations(const std::vector<TensorSpec>& outputs, const Path& path,
+                                const Tensors& inputs, const Tensors& reference);
+
 /// `reference` is `exact` of the inputs, and is contiguous. Each element's scale is how far it
 /// moves when the inputs are shaken by one rounding; the spread is what `working` errs by.
 Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const Path& path,
                                   const Tensors& inputs, const ExactFunction& exact,
                                   const Tensors& reference, const WorkingRun& working);
+
+/// Why the measured expectations cannot be trusted; empty if they can. The reference then computes
+/// another function at working precision, as it does with an epsilon that follows the dtype.
+std::string doubt_about(const Expectations& least, const Expectations& measured);
+
+/// Whether `exact` gives `reference` again, to fp64's rounding.
+bool repeats(const ExactFunction& exact, const Tensors& inputs, const Tensors& reference);
+
+/// The outputs, with the reference's value wherever they differ by no more than it jumps when the
+/// inputs move by one rounding: at a quantiser's tie, or where a top-k changes its choice.
+Tensors without_jumps(const Tensors& outputs, const Path& path, const Tensors& inputs,
+                      const ExactFunction& exact, const Tensors& reference);
 
 }  // namespace opdiff

@@ -127,8 +127,9 @@ double rounding_floor(double epsilon, double count) {
   return margins::one_rounding * epsilon * std::sqrt(count);
 }
 
-Matrix at_least(double smallest_normal, const Matrix& scale) {
-  return scale.max((scale * 0x1p500).min(smallest_normal));  // branch-free, so that it vectorises
+Matrix at_least(double smallest_normal, Matrix scale) {
+  scale = scale.max((scale * 0x1p500).min(smallest_normal));  // branch-free, so that it vectorises
+  return scale;
 }
 
 Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_length,

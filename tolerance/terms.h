@@ -50,7 +50,7 @@ using Sample = Eigen::Array<Index, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMaj
 double rounding_floor(double epsilon, double count = 1);
 
 /// A scale stops shrinking where the rounded value turns subnormal. An exact 0 stays.
-Matrix at_least(double smallest_normal, const Matrix& scale);
+Matrix at_least(double smallest_normal, Matrix scale);
 
 /// Measures each term's spread on the sample. Gains are taken over `row_length` elements at a time.
 Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_length,

@@ -12,10 +12,6 @@
 namespace opdiff::ggml {
 namespace {
 
-Tensor converted(const Tensor& tensor, DType dtype) {
-  return make_tensor(dtype, tensor.shape, read_values(tensor));
-}
-
 Outcome run_rope(const Case& c, const Tensors& inputs, const Tensors& outputs) {
   if (c.path.storage != DType::fp32 && c.path.storage != DType::fp16) {
     return Unsupported{"ggml_rope takes fp32 and fp16"};

@@ -4,6 +4,7 @@
 #include <opdiff/check/verify.h>
 #include <opdiff/report/text.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace opdiff::test {
@@ -63,11 +64,36 @@ TEST(Formula, ASoundKernelPasses) {
 
 TEST(Formula, SubtleFaultsFail) {
   EXPECT_EQ(judge_norm("bf16", {.eps = 1e-5F}).verdict(), Verdict::failed);
-  EXPECT_EQ(judge_norm("bf16", {.longest = 4096}).verdict(), Verdict::failed);
+  EXPECT_EQ(judge_norm("bf16-strict", {.longest = 4096}).verdict(), Verdict::failed);
   EXPECT_EQ(judge_norm("bf16", {.scale = 1.005F}).verdict(), Verdict::failed);
   EXPECT_EQ(judge_norm("bf16-strict", {.rounding = Rounding::toward_zero}).verdict(),
             Verdict::failed);
   EXPECT_EQ(judge_norm("fp32", {.scale = 1.00001F}).verdict(), Verdict::failed);
+}
+
+TEST(Formula, AnExpThatOverflowsFails) {
+  const auto softmax = [](auto x, auto y, bool takes_maximum) {
+    for (Index row = 0; row < x.shape[0]; ++row) {
+      const auto top = takes_maximum ? *std::max_element(&x(row, 0), &x(row, x.shape[1])) : 0;
+      auto sum = top * 0;
+      for (Index i = 0; i < x.shape[1]; ++i) sum += y(row, i) = std::exp(x(row, i) - top);
+      for (Index i = 0; i < x.shape[1]; ++i) y(row, i) *= 1 / sum;
+    }
+  };
+  const Operator op = make_operator("softmax: x[rows, n] -> y[rows, n]", [&](const auto& call) {
+    softmax(call.tensor("x"), call.tensor("y"), true);
+  });
+  for (const bool takes_maximum : {true, false}) {
+    const auto kernel = [&](const Call& call) -> Outcome {
+      softmax(view_of<float>("x", call.inputs["x"]), view_of<float>("y", call.outputs["y"]),
+              takes_maximum);
+      return {};
+    };
+    const Report report =
+        run(make_plan({}, "test", {{parse_statement("softmax path=fp32"), kernel}}, &op));
+    EXPECT_EQ(report.verdict(), takes_maximum ? Verdict::passed : Verdict::failed)
+        << to_text(report);
+  }
 }
 
 TEST(Formula, TheCallersOwnTensorsCanBeVerified) {

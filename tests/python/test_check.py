@@ -242,6 +242,22 @@ def test_stated_limits_hold_on_every_call():
     assert len(shapes) == 5
 
 
+@pytest.mark.parametrize("cap", [2, 3, 5])
+def test_a_few_shapes_still_show_an_options_fault(cap):
+    def tiled_heads(q, k, v, kv_groups):
+        return F.scaled_dot_product_attention(q, *(x.repeat(1, kv_groups, 1, 1) for x in (k, v)))
+
+    def top_left(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    limits = {"path": "bf16", "dim": [64, 128], "max_shapes": cap}
+    assert opdiff.check("attention", tiled_heads, kv_groups=[1, 4], **limits).verdict == "failed"
+    report = opdiff.check(
+        "attention", top_left, causal="bottom_right", where="q_len<=kv_len", **limits
+    )
+    assert report.kinds[0] == "mask"
+
+
 def test_a_kernel_that_ignores_strides_fails_once_it_claims_them():
     def gemm(a, b):
         return a.as_strided(a.shape, (a.shape[1], 1)) @ b

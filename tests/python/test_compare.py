@@ -157,6 +157,93 @@ def test_captured_weights_indices_and_several_results():
     assert "out1 holds other integers" in report.cause
 
 
+def randn(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("n", [2048, 8192])
+def test_a_long_row_may_round_its_normalised_values(n, seed):
+    inputs = randn(64, n, seed=seed), 1 + randn(n) / 10
+    report = opdiff.compare(
+        rms_norm, lambda x, w: F.rms_norm(x, (n,), w, 1e-6), inputs, path="bf16"
+    )
+    assert report, report
+
+
+@pytest.mark.parametrize("path", ["fp32", "bf16"])
+def test_functions_that_check_dtypes_themselves_run_in_fp64(path):
+    torch.manual_seed(0)
+    nn, weight = torch.nn, randn(4, 8, 16).to(torch.bfloat16 if path == "bf16" else torch.float32)
+    for function in (
+        nn.Sequential(nn.Conv1d(8, 8, 3), nn.BatchNorm1d(8), nn.PReLU()).eval(),
+        nn.GRU(16, 16),
+        lambda x: F.scaled_dot_product_attention(x, weight, weight),
+        lambda x: torch.inner(x, weight),
+    ):
+        report = opdiff.compare(function, function, randn(4, 8, 16, seed=1), path=path)
+        assert report, report
+
+
+def test_nested_inputs_and_token_ids():
+    def rotate(x, tables):
+        assert x.dtype == tables["both"][0].dtype
+        return x * tables["both"][0] + x.flip(-1) * tables["both"][1]
+
+    inputs = randn(20, 32), {"both": (randn(32, seed=1), randn(32, seed=2))}
+    assert opdiff.compare(rotate, rotate, inputs, path="bf16")
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Embedding(50, 32), torch.nn.Linear(32, 40)).bfloat16()
+    assert opdiff.compare(model, model, torch.arange(50))
+    assert not opdiff.compare(lambda ids: model(ids) * 1.02, model, torch.arange(50))
+
+
+def test_what_the_reference_writes_in_place_is_a_result():
+    def add_norm(x, residual):
+        return F.rms_norm(residual.add_(x), (256,))
+
+    inputs = randn(20, 256), randn(20, 256, seed=1)
+    assert opdiff.compare(add_norm, add_norm, inputs)
+    report = opdiff.compare(lambda x, residual: add_norm(x, residual.clone()), add_norm, inputs)
+    assert report.cause.startswith("input[1] errs")
+    assert opdiff.compare(lambda x, y: [y.add_(x)][1:], lambda x, y: y.add_(x), inputs)
+    assert not opdiff.compare(lambda x, y: [y.add_(x)][1:], add_norm, inputs)
+
+
+def test_a_long_axis_hides_no_gain():
+    x = randn(1 << 21).abs() + 0.5
+    assert not opdiff.compare(in_fp32(lambda x: F.silu(x) * 1.01), F.silu, x, path="bf16")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("path", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("kind", ["int8", "fp8", "dequantised"])
+def test_a_quantiser_may_land_on_either_side_of_a_tie(kind, path, seed):
+    def quantiser(divide, cut=torch.round):
+        def quantise(x):
+            scale = x.float().abs().amax(-1, True) / (448 if kind == "fp8" else 127)
+            y = divide(x.float(), scale)
+            if kind == "dequantised":
+                return (cut(y) * scale).to(x.dtype)
+            return y.to(torch.float8_e4m3fn) if kind == "fp8" else cut(y).to(torch.int8), scale
+
+        return quantise
+
+    x = randn(64, 1024, seed=seed).bfloat16().float()
+    report = opdiff.compare(quantiser(lambda x, s: x * (1 / s)), quantiser(torch.div), x, path=path)
+    assert report, report
+    wrong = quantiser(lambda x, s: x / s * (0.9 if kind == "fp8" else 1), torch.trunc)
+    assert opdiff.compare(wrong, quantiser(torch.div), x, path=path).verdict == "failed"
+
+
+def test_a_reference_that_is_no_measure_gives_no_pass():
+    x = randn(64, 256) / 500
+    report = opdiff.compare(torch.nn.RMSNorm(256, eps=1e-12), torch.nn.RMSNorm(256), x)
+    assert (report.verdict, "the reference's own out errs" in report.cause) == ("unjudged", True)
+    report = opdiff.compare(torch.tanh, lambda x: F.dropout(x.tanh(), 0.1), x, path="bf16")
+    assert (report.verdict, "other results each time" in report.cause) == ("unjudged", True)
+
+
 def test_numpy_functions():
     x = np.random.default_rng(0).normal(size=(50, 200)).astype(ml_dtypes.bfloat16)
 

@@ -49,6 +49,12 @@ def test_attention_with_its_options(path):
     assert report, report
 
 
+def test_equal_probabilities_from_a_cheap_exp():
+    case = "attention path=fp16 batch=1 heads=3 q_len=65 kv_len=32 dim=192 inputs=tiny seed=1"
+    report = opdiff.check("attention", F.scaled_dot_product_attention, case=case)
+    assert report, report
+
+
 def llama_rope(x, positions, k, base):
     config = LlamaConfig(
         head_dim=x.shape[-1], rope_parameters={"rope_type": "default", "rope_theta": base}

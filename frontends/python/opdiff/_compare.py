@@ -4,14 +4,14 @@ import contextlib
 import copy
 import functools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from . import _core
 from ._calling import Answer, Function, answer_of, name_of
 from ._core import Buffer, UsageError
 from ._report import Report
-from ._tensors import Stage, Torch, is_tensor, is_torch, own_name, stage_on, to_buffer
+from ._tensors import Stage, Torch, is_number, is_tensor, is_torch, own_name, stage_on, to_buffer
 
 
 def _leaves(result: Any) -> Iterator[Buffer | str]:
@@ -24,47 +24,59 @@ def _leaves(result: Any) -> Iterator[Buffer | str]:
         yield to_buffer(result)
 
 
-def _at_precision(function: Function, storage: str) -> Function:
-    """A Module with no parameter in the path's format is copied into it."""
-    torch = sys.modules.get("torch")
-    if (
-        torch is None
-        or not isinstance(function, torch.nn.Module)
-        or storage not in ("fp32", "bf16", "fp16")
-    ):
+def _is_module(function: Function) -> bool:
+    return "torch" in sys.modules and isinstance(function, sys.modules["torch"].nn.Module)
+
+
+def _formats_of(function: Any) -> list[str | None]:
+    parameters = function.parameters() if _is_module(function) else []
+    return [own_name(p.dtype) for p in parameters if p.is_floating_point()]
+
+
+def _in_format(function: Any, storage: str) -> Any:
+    """A Module with no parameter in that format is copied into it."""
+    formats = _formats_of(function)
+    if not formats or storage in formats or storage.startswith("e"):
         return function
-    module: Any = function
-    dtype = Torch(None).dtype(storage)
-    dtypes = {p.dtype for p in module.parameters() if p.is_floating_point()}
-    return copy.deepcopy(module).to(dtype) if dtypes and dtype not in dtypes else function
+    return copy.deepcopy(function).to(Torch(None).dtype(storage))
+
+
+def _map_tensors(change: Callable[[str, Any], Any], value: Any, name: str) -> Any:
+    """The same nesting, with `change(name, tensor)` for each tensor in it."""
+    if type(value) is dict:
+        return {k: _map_tensors(change, v, f"{name}.{k}".lstrip(".")) for k, v in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(_map_tensors(change, v, f"{name}[{i}]") for i, v in enumerate(value))
+    return change(name, value) if is_tensor(value) and not is_number(value) else value
 
 
 class _Inputs:
     """The caller's arguments. Those that are no tensors of numbers are passed on as they are."""
 
     def __init__(self, inputs: Any) -> None:
-        self._by_name = isinstance(inputs, Mapping)
-        if not self._by_name:
-            values = inputs if isinstance(inputs, tuple | list) else [inputs]
-            inputs = {f"input{i}": value for i, value in enumerate(values)}
-        self._values = dict(inputs)
-        buffers = {n: to_buffer(v) for n, v in inputs.items() if not hasattr(v, "is_integer")}
+        if isinstance(inputs, Mapping):
+            self._nested: Any = dict(inputs)
+        else:
+            self._nested = list(inputs) if isinstance(inputs, tuple | list) else [inputs]
+        self._name = "" if isinstance(inputs, Mapping) else "input"
+        self.tensors: dict[str, Any] = {}
+        _map_tensors(self.tensors.setdefault, self._nested, self._name)
+        buffers = {name: to_buffer(tensor) for name, tensor in self.tensors.items()}
         self.buffers = [(n, b) for n, b in buffers.items() if isinstance(b, Buffer)]
-        floats = [name for name, buffer in self.buffers if not buffer.dtype.startswith("int")]
-        if not floats:
-            raise UsageError("compare needs a floating-point tensor among the inputs")
-        self.first = inputs[floats[0]]
+        if not self.buffers:
+            raise UsageError("compare needs a tensor of numbers among the inputs")
 
     def call(self, function: Function, buffers: list[tuple[str, Buffer]], mode: Any) -> Answer:
         """Each tensor goes to the device that the caller's was on."""
-        values = dict(self._values)
+        tensors = dict(self.tensors)
         stages: list[Stage] = []
         for name, buffer in buffers:
-            stages.append(stage_on(values[name].device if is_torch(values[name]) else None))
-            values[name] = stages[-1].tensor(buffer)
+            stages.append(stage_on(tensors[name].device if is_torch(tensors[name]) else None))
+            tensors[name] = stages[-1].tensor(buffer)
+        values = _map_tensors(tensors.get, self._nested, self._name)
         torch = sys.modules.get("torch")
         with torch.no_grad() if torch else contextlib.nullcontext(), mode():
-            result = function(**values) if self._by_name else function(*values.values())
+            result = function(*values) if self._name else function(**values)
         for stage in stages:
             stage.finish()
         return list(_leaves(result))
@@ -80,7 +92,7 @@ def compare(
 
     Args:
         candidate: A callable or a Module. It is called twice, first on other values.
-        reference: The same. It is called eight times, and what it raises is raised.
+        reference: The same. It is called from 2 to 21 times, and what it raises is raised.
         inputs: A tensor, a tuple of arguments, or a dictionary of keyword arguments.
         path: The precision path; by default, the plain one for the first input's dtype. If no input
             has its format, they are all rounded to it, and so is a copy of a Module.
@@ -89,12 +101,17 @@ def compare(
         if not callable(function):
             raise UsageError(f"compare takes two callables, not a {type(function).__name__}")
     given = _Inputs(inputs)
-    path = path or _core.plain_path_of(own_name(given.first.dtype) or "")
+    formats = [b.dtype for _, b in given.buffers if not b.dtype.startswith("int")] + _formats_of(
+        reference
+    )
+    if not path and not formats:
+        raise UsageError("no input is a floating-point tensor, so state the path")
+    path = path or _core.plain_path_of(formats[0] or "")
     storage = _core.storage_of(path)
-    tried, trusted = _at_precision(candidate, storage), _at_precision(reference, storage)
+    tried, trusted = _in_format(candidate, storage), _in_format(reference, storage)
     plain: Any = contextlib.nullcontext
     in_fp64 = plain
-    if is_torch(given.first):
+    if any(map(is_torch, given.tensors.values())):
         from ._fp64 import in_fp64
 
     def call_candidate(buffers: list[tuple[str, Buffer]]) -> Answer:
@@ -104,7 +121,7 @@ def compare(
         name_of(candidate),
         call_candidate,
         functools.partial(given.call, trusted, mode=plain),
-        functools.partial(given.call, trusted, mode=in_fp64),
+        functools.partial(given.call, _in_format(trusted, "fp64"), mode=in_fp64),
         given.buffers,
         path,
     )

@@ -38,6 +38,11 @@ def is_tensor(value: object) -> bool:
     return hasattr(value, "shape") and hasattr(value, "__array__")
 
 
+def is_number(value: object) -> bool:
+    """Whether it is a scalar of NumPy's, which has a shape as an array does."""
+    return "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].generic)
+
+
 def _synchronize(device: Any) -> None:
     if device.type != "cpu":
         sys.modules["torch"].get_device_module(device).synchronize(device)

@@ -7,7 +7,7 @@ from . import _core
 from ._core import Buffer, UsageError
 from ._report import Report
 from ._statements import statement_of
-from ._tensors import is_tensor, to_buffer
+from ._tensors import is_number, is_tensor, to_buffer
 
 
 def _input(name: str, value: object) -> Buffer:
@@ -35,11 +35,8 @@ def verify(op: str, inputs: Any, result: Any, /, path: str | None = None, **opti
         inputs, options = (), {**inputs, **options}
     elif is_tensor(inputs):
         inputs = (inputs,)
-    # A scalar of NumPy's has a shape too, so only what is not a number is taken for a tensor.
     tensors = {
-        name: value
-        for name, value in options.items()
-        if is_tensor(value) and not hasattr(value, "is_integer")
+        name: value for name, value in options.items() if is_tensor(value) and not is_number(value)
     }
     rest = {
         name: value for name, value in options.items() if name not in tensors and value is not None
