@@ -111,7 +111,7 @@ class PlanMaker {
   }
 
  private:
-  const Operator& operator_named(std::string_view name) const {
+  [[nodiscard]] const Operator& operator_named(std::string_view name) const {
     return own_op_ != nullptr && own_op_->definition.name == name ? *own_op_ : find_operator(name);
   }
 

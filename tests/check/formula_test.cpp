@@ -118,8 +118,7 @@ TEST(Formula, AWrongSignatureIsRefused) {
                                     {"f: int32 x[n] -> y[n]", "not a floating-point format"},
                                     {"f: x[] -> y[n]", "needs an axis"},
                                     {"f: x[n] -> y[n]; eps=small", "eps must be a number"}}) {
-    EXPECT_THAT(refusal([text = text] { make_operator(text, [](const auto&) {}); }),
-                HasSubstr(words))
+    EXPECT_THAT(refusal([&] { make_operator(text, [](const auto&) {}); }), HasSubstr(words))
         << text;
   }
 }

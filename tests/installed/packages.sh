@@ -9,6 +9,9 @@ cd "$work"
 git clone -q "$root" source
 cp source/examples/python/rope.py .
 unset CXXFLAGS
+# The first two builds compile the same files.
+mkdir tmp
+export TMPDIR=$work/tmp CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$work
 
 # The argument is a folder with the command and a python.
 main_job() {
@@ -24,14 +27,14 @@ main_job() {
 
 echo "== a wheel, in a clean virtual environment"
 python3 -m venv from-wheel
-from-wheel/bin/pip wheel -q --no-deps -w wheels ./source
+from-wheel/bin/pip wheel -q --no-deps -C build-dir=build -w wheels ./source
 from-wheel/bin/pip install -q wheels/opdiff-*.whl
 du -h wheels/*
 main_job from-wheel/bin
 
 echo "== pip install git+file://"
 python3 -m venv from-git
-from-git/bin/pip install -q -C cmake.define.OPDIFF_CUDA=OFF "git+file://$root"
+from-git/bin/pip install -q -C build-dir=build -C cmake.define.OPDIFF_CUDA=OFF "git+file://$root"
 main_job from-git/bin
 
 echo "== conda-forge, with no library of the system's"

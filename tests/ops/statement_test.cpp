@@ -146,7 +146,7 @@ TEST(Statement, AMistakeIsNamed) {
         {"gemm path=bf16 where=m==z", "unknown size or option 'z'"},
         {"gemm path=bf16 where=m<1", "m<1 must hold"},
         {"gemm path=bf16 max_shapes=0", "max_shapes must be"}}) {
-    EXPECT_THAT(refusal([text = text] { cases_of(text); }), HasSubstr(words)) << text;
+    EXPECT_THAT(refusal([&] { cases_of(text); }), HasSubstr(words)) << text;
   }
 }
 
@@ -195,7 +195,7 @@ TEST_F(SuiteFile, AMistakeIsNamed) {
         {"[gemm]\nmax_shapes = 1\nshapes = [{ m = [1, 2], n = 2, k = 3 }]",
          "more than max_shapes=1"},
         {"[gemm]\nshapes = [{ m = 2000000, n = 2000000, k = 3 }]", "GiB of memory"}}) {
-    EXPECT_THAT(refusal([&, text = text] { plan(text); }), HasSubstr(words)) << text;
+    EXPECT_THAT(refusal([&] { plan(text); }), HasSubstr(words)) << text;
   }
 }
 

@@ -63,31 +63,83 @@ SOUND = {
     "fused rms norm": (rms_norm, ROWS, in_fp32(rms_norm)),
     "eager rms norm": (in_fp32(rms_norm), ROWS, rms_norm),
     "torch's rms norm": (rms_norm, ROWS, lambda x, w: F.rms_norm(x, w.shape, w, 1e-6)),
-    "layer norm": (layer_norm, ROWS, in_fp32(lambda x, w: (x - x.mean(-1, True)) / (x.var(-1, False, True) + 1e-5).sqrt() * w)),
-    "flash attention": (attention, HEADS, lambda *xs: F.scaled_dot_product_attention(*(x[None] for x in xs))[0]),
-    "flash attention, against fp32": (in_fp32(attention), HEADS, lambda *xs: F.scaled_dot_product_attention(*(x[None] for x in xs))[0]),
-    "serial sums": (torch.matmul, PRODUCT, in_fp32(lambda a, b: torch.tensor(serial_product(a, b)))),
-    "same-sign serial sums": (lambda a, b: a.abs() @ b.abs(), PRODUCT, in_fp32(lambda a, b: torch.tensor(serial_product(a.abs(), b.abs())))),
+    "layer norm": (
+        layer_norm,
+        ROWS,
+        in_fp32(lambda x, w: (x - x.mean(-1, True)) / (x.var(-1, False, True) + 1e-5).sqrt() * w),
+    ),
+    "flash attention": (
+        attention,
+        HEADS,
+        lambda *xs: F.scaled_dot_product_attention(*(x[None] for x in xs))[0],
+    ),
+    "flash attention, against fp32": (
+        in_fp32(attention),
+        HEADS,
+        lambda *xs: F.scaled_dot_product_attention(*(x[None] for x in xs))[0],
+    ),
+    "serial sums": (
+        torch.matmul,
+        PRODUCT,
+        in_fp32(lambda a, b: torch.tensor(serial_product(a, b))),
+    ),
+    "same-sign serial sums": (
+        lambda a, b: a.abs() @ b.abs(),
+        PRODUCT,
+        in_fp32(lambda a, b: torch.tensor(serial_product(a.abs(), b.abs()))),
+    ),
     "fused mlp": (mlp, LAYERS, in_fp32(mlp)),
     "eager mlp": (in_fp32(mlp), LAYERS, mlp),
-    "relu of a product": (in_fp32(lambda x, u, d: (x @ u / 16 @ d).relu()), LAYERS, lambda x, u, d: (x @ u / 16 @ d).relu()),
-    "gelu by erf": (lambda x: F.gelu(3 * x), [(256, 2048)], in_fp32(lambda x: 1.5 * x * (1 + torch.erf(3 * x / 2**0.5)))),
-    "softmax by exp2": (lambda x: (4 * x).softmax(-1), [(256, 2048)], in_fp32(lambda x: F.normalize((5.770780163555854 * (x - x.amax(-1, True))).exp2(), 1, -1))),
+    "relu of a product": (
+        in_fp32(lambda x, u, d: (x @ u / 16 @ d).relu()),
+        LAYERS,
+        lambda x, u, d: (x @ u / 16 @ d).relu(),
+    ),
+    "gelu by erf": (
+        lambda x: F.gelu(3 * x),
+        [(256, 2048)],
+        in_fp32(lambda x: 1.5 * x * (1 + torch.erf(3 * x / 2**0.5))),
+    ),
+    "softmax by exp2": (
+        lambda x: (4 * x).softmax(-1),
+        [(256, 2048)],
+        in_fp32(lambda x: F.normalize((5.770780163555854 * (x - x.amax(-1, True))).exp2(), 1, -1)),
+    ),
     "a vector": (torch.tanh, [(10007,)], in_fp32(lambda x: 2 * torch.sigmoid(2 * x) - 1)),
-    "a scalar": (lambda x: x.pow(2).mean(), [(5000,)], in_fp32(lambda x: x.pow(2).cumsum(0)[-1] / 5000)),
-    "running sums": (lambda x: x.cumsum(-1), [(32, 2048)], in_fp32(lambda x: torch.tensor(x.numpy().cumsum(-1)))),
-}  # fmt: skip
+    "a scalar": (
+        lambda x: x.pow(2).mean(),
+        [(5000,)],
+        in_fp32(lambda x: x.pow(2).cumsum(0)[-1] / 5000),
+    ),
+    "running sums": (
+        lambda x: x.cumsum(-1),
+        [(32, 2048)],
+        in_fp32(lambda x: torch.tensor(x.numpy().cumsum(-1))),
+    ),
+}
 
 FAULTY = {
-    "eps of 1e-5 on small values": (lambda x, w: rms_norm(x / 128, w), ROWS, lambda x, w: rms_norm(x / 128, w, 1e-5)),
+    "eps of 1e-5 on small values": (
+        lambda x, w: rms_norm(x / 128, w),
+        ROWS,
+        lambda x, w: rms_norm(x / 128, w, 1e-5),
+    ),
     "a scale 1% off": (rms_norm, ROWS, in_fp32(lambda x, w: rms_norm(x, w) * 1.01)),
     "the mean is not taken off": (layer_norm, ROWS, rms_norm),
-    "the last key is dropped": (attention, HEADS, lambda q, k, v: attention(q, k[:, :-1], v[:, :-1])),
+    "the last key is dropped": (
+        attention,
+        HEADS,
+        lambda q, k, v: attention(q, k[:, :-1], v[:, :-1]),
+    ),
     "the last term is dropped": (torch.matmul, PRODUCT, lambda a, b: a[:, :-1] @ b[:-1]),
     "gelu for silu": (mlp, LAYERS, lambda x, up, down: F.gelu(x @ up / 16) @ down),
     "one element": (mlp, LAYERS, one_element(mlp)),
-    "one NaN": (torch.tanh, [(10007,)], lambda x: x.tanh().index_fill(0, torch.tensor(5), torch.nan)),
-}  # fmt: skip
+    "one NaN": (
+        torch.tanh,
+        [(10007,)],
+        lambda x: x.tanh().index_fill(0, torch.tensor(5), torch.nan),
+    ),
+}
 
 
 def judge(entry, path, seed=0):
@@ -194,6 +246,9 @@ def test_nested_inputs_and_token_ids():
     assert opdiff.compare(rotate, rotate, inputs, path="bf16")
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Embedding(50, 32), torch.nn.Linear(32, 40)).bfloat16()
+    assert opdiff.compare(
+        model, lambda ids: {"logits": model(ids), "cache": object()}, torch.arange(50), path="bf16"
+    )
     assert opdiff.compare(model, model, torch.arange(50))
     assert not opdiff.compare(lambda ids: model(ids) * 1.02, model, torch.arange(50))
 

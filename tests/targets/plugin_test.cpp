@@ -53,7 +53,7 @@ TEST(Plugin, AFileThatIsNoneSaysWhy) {
         {OPDIFF_SOURCE "/README.md", "invalid ELF header"},
         {find_module("testing", ""), "does not export opdiff_plugin"},
         {plugin("future"), "has version 2 of the plugin interface; this opdiff has 1"}}) {
-    EXPECT_THAT(refusal([file = file] { make_plan({.targets = {file}}); }), HasSubstr(words));
+    EXPECT_THAT(refusal([&] { make_plan({.targets = {file}}); }), HasSubstr(words));
   }
 }
 

@@ -15,9 +15,11 @@ from ._tensors import Stage, Torch, is_number, is_tensor, is_torch, own_name, st
 
 
 def _leaves(result: Any) -> Iterator[Buffer | str]:
+    """Other objects among several results, such as a model's cache, are passed over."""
     if isinstance(result, Mapping | tuple | list):
         for each in result.values() if isinstance(result, Mapping) else result:
-            yield from _leaves(each)
+            if is_tensor(each) or isinstance(each, Mapping | tuple | list | float):
+                yield from _leaves(each)
     elif is_tensor(result) and any(kind in str(result.dtype) for kind in ("bool", "int")):
         yield to_buffer(result.long() if is_torch(result) else result.astype("int64"))
     elif result is not None:

@@ -19,7 +19,7 @@ def _widen(value: Any) -> Any:
     return value.double() if isinstance(value, torch.Tensor) and value.dtype in _NARROW else value
 
 
-class _Widening(TorchDispatchMode):
+class _Widening(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A view must stay a view of its base; whatever reads it widens it.
         if func.is_view:
@@ -28,7 +28,7 @@ class _Widening(TorchDispatchMode):
 
 
 class _Matching(TorchFunctionMode):
-    """Some functions, such as convolutions, compare their operands' dtypes before any operator runs."""
+    """Some functions, such as convolutions, compare dtypes before any operator runs."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operands = args, kwargs or {}

@@ -1,6 +1,7 @@
 """Keyword arguments as a statement. What they mean is decided in C++."""
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,15 +16,15 @@ def _text_of(value: object) -> str:
 
 
 def _values_of(value: object) -> list[str]:
-    is_list = (
-        isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1)
-    )
-    if not is_list:
+    if not isinstance(value, Iterable) or isinstance(value, str) or getattr(value, "ndim", 1) == 0:
         return [_text_of(value)]
-    assert isinstance(value, Iterable)
     # A set's order changes from run to run, and the cases must not.
     texts = [_text_of(each) for each in value]
     return sorted(texts) if isinstance(value, set | frozenset) else texts
+
+
+def _holds(where: Callable[..., Any], sizes: dict[str, int], options: dict[str, Any]) -> bool:
+    return bool(where(SimpleNamespace(**sizes, **options)))
 
 
 # For these, None means that nothing is stated. For an option, it is the value none.
@@ -41,9 +42,7 @@ def statement_of(op: str, keywords: Mapping[str, Any]) -> Statement:
         if (value is None and name in _UNSET) or is_empty:
             continue
         if name == "where" and callable(value):
-            statement.require(
-                lambda sizes, options, holds=value: bool(holds(SimpleNamespace(**sizes, **options)))
-            )  # type: ignore[misc]
+            statement.require(functools.partial(_holds, value))
         elif name == "shapes":
             if not all(isinstance(shape, Mapping) for shape in value):
                 raise UsageError(

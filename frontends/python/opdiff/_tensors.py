@@ -106,7 +106,7 @@ class Torch:
     def __init__(self, device: Any) -> None:
         import torch
 
-        self._torch = torch
+        self._torch: Any = torch
         self._device = device
         self._memory: dict[int, tuple[Any, Any]] = {}
 

@@ -3,13 +3,24 @@
 import torch
 
 
-def flash_attn_func(q, k, v, dropout_p=0.0, softmax_scale=None, causal=False, window_size=(-1, -1),
-                    softcap=0.0, alibi_slopes=None, deterministic=False, return_attn_probs=False):  # fmt: skip
+def flash_attn_func(
+    q,
+    k,
+    v,
+    dropout_p=0.0,
+    softmax_scale=None,
+    causal=False,
+    window_size=(-1, -1),
+    softcap=0.0,
+    alibi_slopes=None,
+    deterministic=False,
+    return_attn_probs=False,
+):
     assert q.dtype in (torch.float16, torch.bfloat16)
     assert all(x.stride(-1) == 1 for x in (q, k, v))
     assert q.shape[3] <= 256
     assert q.shape[2] % k.shape[2] == 0
-    assert not (dropout_p or softcap or alibi_slopes or return_attn_probs)
+    assert not any([dropout_p, softcap, alibi_slopes, return_attn_probs])
     dtype, groups = q.dtype, q.shape[2] // k.shape[2]
     q, k, v = (x.transpose(1, 2).float() for x in (q, k, v))
     k, v = (x.repeat_interleave(groups, 1) for x in (k, v))
