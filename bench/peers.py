@@ -1,4 +1,4 @@
-"""Times opdiff's Python interface beside what users do without it: fp64 in PyTorch, then assert_close."""
+"""Times opdiff beside what users do without it: fp64 in PyTorch, then assert_close."""
 
 import contextlib
 import json

@@ -32,7 +32,7 @@ class PlanMaker {
  public:
   PlanMaker(const Request& request, const Operator* own_op) : request_(request), own_op_(own_op) {
     for (const std::string& name : request.paths) find_path(name);
-    for (const std::string& name : request.ops) operator_named(name);
+    for (const std::string& name : request.ops) find_operator(name);
     check_settings();
     for (const std::string& text : request.cases)
       cases_.push_back(read_case(text, operator_named(parse_case(text).op)));

@@ -1,11 +1,15 @@
 // What clang-tidy needs to read a CUDA launch without CUDA's device headers.
 #pragma once
 
-#include <cuda_runtime_api.h>
-#include <device_launch_parameters.h>
+#include <stdlib.h>
 
+#define __CUDACC__
+#include <cuda_runtime_api.h>
+#undef __CUDACC__
+
+extern const __device__ uint3 threadIdx, blockIdx, blockDim;
 extern "C" {
-__attribute__((device)) float powf(float, float);
-__attribute__((device)) void sincosf(float, float*, float*);
+__device__ float powf(float, float);
+__device__ void sincosf(float, float*, float*);
 unsigned __cudaPushCallConfiguration(dim3, dim3, size_t = 0, void* = nullptr);
 }
