@@ -5,7 +5,6 @@
 
 #define __CUDACC__
 #include <cuda_runtime_api.h>
-#undef __CUDACC__
 
 extern const __device__ uint3 threadIdx, blockIdx, blockDim;
 extern "C" {
