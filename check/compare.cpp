@@ -18,6 +18,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <utility>
 
 namespace opdiff {
@@ -228,14 +229,18 @@ class Comparer {
     }
     expectations_ = least_expectations(floats_.outputs, path_, inputs_, reference_);
     CaseResult verdict = held_to_reference(outputs);
-    std::string doubt;
+    const bool all_zero = std::ranges::all_of(reference_, [](const NamedTensor& result) {
+      return std::ranges::all_of(std::span(result.tensor.as<const double>(), result.tensor.size()),
+                                 std::logical_not());
+    });
+    std::string doubt = all_zero ? "an output of zeros would pass" : "";
     if (!verdict.findings.empty() || own_error() > margins::plainly_accurate) {
       if (!repeats(in_fp64, inputs_, reference_))
         return "the reference gives other results each time it is called";
       const Expectations least = std::exchange(
           expectations_, measure_expectations(floats_.outputs, path_, inputs_, in_fp64, reference_,
                                               {path_.storage, working_}));
-      doubt = doubt_about(least, expectations_);
+      if (!all_zero) doubt = doubt_about(least, expectations_);
       verdict = held_to_reference(outputs);
     }
     if (!verdict.findings.empty())

@@ -36,9 +36,11 @@ Call call_of(const Definition& definition, const Statement& statement, const Cas
   for (const TensorSpec& spec : signature.outputs) {
     call.outputs.assign(spec.name, outputs[spec.name].permute(layout.order_of(spec)));
     // A result that is its own input, as gemm's c is, may be returned instead.
-    const bool must_stay = spec.overwrites != spec.name || contains(layout.inplace, spec.name);
-    if (!spec.overwrites.empty() && must_stay) call.in_place.push_back(spec.name);
+    if (contains(layout.inplace, spec.name) ||
+        (!spec.overwrites.empty() && spec.overwrites != spec.name))
+      call.in_place.push_back(spec.name);
   }
+  if (Argument* flag = find_named(call.all, "inplace")) flag->value = !call.in_place.empty();
   call.optional_inputs = definition.optional_inputs();
   call.alignment = layout.step();
   call.framework = statement.framework;

@@ -73,7 +73,10 @@ class PlanMaker {
         paths.emplace_back(c.path.name);
         if (!states_nothing || c.op != op.definition.name) continue;
         // With nothing else to go by, the case says what the kernel does.
-        for (const auto& [option, value] : c.settings) own.statement.set({option, {value}});
+        for (const auto& [option, value] : c.settings) {
+          if (op.definition.find(option)->role != Field::Role::size)
+            own.statement.set({option, {value}});
+        }
       }
       if (states_no_path && !paths.empty()) own.statement.paths = paths;
       target.kernels.push_back(adopt(op, own));

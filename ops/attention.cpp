@@ -86,6 +86,7 @@ Signature Attention::signature(const Path& path) const {
                               {batch, heads, q_len},
                               {"batch", "head", "query"},
                               {"batch", "heads", "q_len"}});
+    result.outputs.back().is_auxiliary = true;
   }
   return result;
 }

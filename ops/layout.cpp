@@ -36,7 +36,7 @@ std::vector<TensorSpec*> all_of(Signature& signature) {
 }
 
 /// Activations and weights, as opposed to tables, scales and indices.
-bool is_main(const TensorSpec& spec) { return spec.shape.size() >= 2 && !spec.is_table; }
+bool is_main(const TensorSpec& spec) { return spec.shape.size() >= 2 && !spec.is_auxiliary; }
 
 bool is_strided(const Layout& layout, const TensorSpec& spec, const Signature& signature) {
   return contains(layout.strided, spec.name) ||

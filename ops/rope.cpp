@@ -93,7 +93,7 @@ Signature Rope::signature(const Path& path) const {
                                {max_position + 1, pairs()},
                                {"position", "pair"},
                                {"positions", "pairs"}});
-      result.inputs.back().is_table = true;
+      result.inputs.back().is_auxiliary = true;
     }
   }
   return result;

@@ -18,9 +18,9 @@ struct TensorSpec {
   std::vector<std::size_t> order;  ///< the axes from outermost to innermost; empty for row-major
   Index padding = 0;               ///< unused elements added to every stride but the innermost
   std::string overwrites;          ///< for an output: the input whose memory it takes
-  bool is_table = false;           ///< looked up, not streamed, so that no stated stride applies
-  Shape own_strides;               ///< a kernel's, in place of those that `padding` gives
-  Index offset = 0;                ///< bytes by which it starts past a multiple of 256
+  bool is_auxiliary = false;  ///< a table or a statistic, to which a layout's rules do not apply
+  Shape own_strides;          ///< a kernel's, in place of those that `padding` gives
+  Index offset = 0;           ///< bytes by which it starts past a multiple of 256
 
   [[nodiscard]] Shape strides() const;
 };

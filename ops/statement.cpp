@@ -132,6 +132,22 @@ void Statement::set(Range entry) {
   replace(entries, std::move(entry));
 }
 
+void Statement::add_shapes(const Sweep& lists) {
+  constexpr std::size_t most_shapes = 10000;
+  std::vector<Settings> product(1);
+  for (const Range& list : lists) {
+    if (list.values.empty()) throw UsageError(fmt::format("{} is given no value", list.name));
+    if (shapes.size() + (product.size() * list.values.size()) > most_shapes)
+      throw UsageError(fmt::format("an operator can have {} shapes at most", most_shapes));
+    std::vector<Settings> longer;
+    for (const std::string& value : list.values) {
+      for (const Settings& shape : product) assign(longer.emplace_back(shape), list.name, value);
+    }
+    product = std::move(longer);
+  }
+  shapes.insert(shapes.end(), product.begin(), product.end());
+}
+
 void Statement::merge(const Statement& other) {
   for (const Range& entry : other.entries) set(entry);
   shapes.insert(shapes.end(), other.shapes.begin(), other.shapes.end());
@@ -174,6 +190,17 @@ std::string Statement::objection(const Definition& definition, const Case& c) co
     const std::string& size = choose_named("size", range.name, c.settings).value;
     if (parse_integer(range.name, size, 1, largest_size) % range.multiple_of != 0)
       return fmt::format("{} must be a multiple of {}, not {}", range.name, range.multiple_of,
+                         size);
+  }
+  for (const Range& range : sweep) {
+    const FieldDescription* field = definition.find(range.name);
+    if (field == nullptr || field->role != Field::Role::size) continue;
+    const auto number = [&](const std::string& text) {
+      return parse_integer(range.name, text, 1, largest_size);
+    };
+    const std::string& size = choose_named("size", range.name, c.settings).value;
+    if (!contains(range.values, size) && !contains(range.values, number(size), number))
+      return fmt::format("{} must be {}, not {}", range.name, fmt::join(range.values, " or "),
                          size);
   }
   if (conditions.empty() && !where) return "";

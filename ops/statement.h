@@ -29,6 +29,8 @@ struct Statement {
 
   /// Replaces what was stated under that name. Throws `UsageError` for a value that cannot be.
   void set(Range entry);
+  /// Adds a shape for each way of taking one value from every list.
+  void add_shapes(const Sweep& lists);
   /// Adds all that `other` states. Where both state something, `other` wins.
   void merge(const Statement& other);
 

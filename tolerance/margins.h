@@ -37,10 +37,13 @@ constexpr double longest_assumed_sum = 16384;
 constexpr double plainly_accurate = 8;
 constexpr double most_own_error = 1024;
 constexpr double most_own_share = 0.1;
-/// How near a jump, relative to the inputs, a few fp32 roundings can carry a kernel across it; and
-/// by how many times the jump it may then differ, its final rounding included.
+/// The most that a narrow rounding is taken to be amplified, over the size of a row's results.
+constexpr double most_amplified = 4;
+/// How near a jump, relative to the inputs, a few fp32 roundings can carry a kernel across it. What
+/// is below the next share of a jump counts as nothing beside it. Ties get up to that many shakes.
 constexpr double fp32_jump_reach = 0x1p-19;
-constexpr double jump = 1.25;
+constexpr double jump_share = 0.25;
+constexpr Index most_shakes = 128;
 
 /// A few elements may err far more than the sample's rms, as the diagonal of a Gram matrix does. A
 /// spread is at least its largest error over this; Gaussian errors in a sample stay below it.

@@ -8,10 +8,10 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <map>
 #include <numbers>
 #include <numeric>
 
@@ -95,27 +95,44 @@ class Scales {
     by_column_ = (column_sums / (column_counts + doubt) * std::numbers::ln2).exp();
   }
 
-  Matrix operator()(const Rows& rows) const {
+  [[nodiscard]] Matrix whole(const Rows& rows) const {
+    return with_moves_up_to(std::numeric_limits<double>::infinity(), rows);
+  }
+
+  /// No kernel rounds its inputs again, so an ill-conditioned function, such as the sine of a large
+  /// angle, is not taken to amplify a narrow rounding. Unless the reference shows that it does.
+  [[nodiscard]] Matrix narrow(const Rows& rows) const {
+    return reference_.size() < margins::least_count
+               ? whole(rows)
+               : with_moves_up_to(margins::most_amplified, rows);
+  }
+
+ private:
+  /// `most` is in units of the results' own size.
+  [[nodiscard]] Matrix with_moves_up_to(double most, const Rows& rows) const {
     Matrix scale = finite_part(rows.of(reference_)).abs();
     for (Index i = 0; i < rows.count; ++i) {
+      const Matrix typical = by_row_[rows.first + i] * by_column_.transpose();
       if (moves_.size() > 0) {
         const auto moves = moves_.row(rows.first + i);
-        scale.row(i) +=
-            (margins::unlucky_shakes * moves).min(std::sqrt(moves.square().mean())).max(moves);
+        const double row_size =
+            scale.cols() < margins::least_count ? size_ : std::sqrt(scale.row(i).square().mean());
+        scale.row(i) += (margins::unlucky_shakes * moves)
+                            .min(std::sqrt(moves.square().mean()))
+                            .max(moves)
+                            .min(most * scale.row(i).max(std::max(row_size, 0x1p-500)));
       }
-      scale.row(i) = scale.row(i).max(by_row_[rows.first + i] * by_column_.transpose());
+      scale.row(i) = scale.row(i).max(typical);
     }
     return scale;
   }
 
- private:
   /// To base 2 and within 0.09, of each element that is finite and not 0.
   template <class Take>
   void for_each_logarithm(const Take& take) const {
     for (Index row = 0; row < reference_.rows(); ++row) {
       for (Index column = 0; column < reference_.cols(); ++column) {
-        const double size =
-            std::abs(reference_(row, column)) + (moves_.size() > 0 ? moves_(row, column) : 0);
+        const double size = std::abs(reference_(row, column));
         if (size > 0 && std::isfinite(size))
           take(row, column,
                (static_cast<double>(std::bit_cast<std::int64_t>(size)) * 0x1p-52) - 1023);
@@ -125,6 +142,8 @@ class Scales {
 
   Eigen::Map<Matrix> reference_;
   Matrix moves_;
+  double size_ = moves_.size() > 0 ? std::sqrt(finite_part(reference_).square().mean())
+                                   : 0;  ///< rms
   Column by_row_;
   Column by_column_;
 };
@@ -138,14 +157,16 @@ std::vector<Term> list_terms(const Path& path, const Tensors& inputs, const Scal
   longest = std::min(longest, margins::longest_assumed_sum);
   const double sums = std::max({1.0, std::sqrt(longest) * margins::per_root_term,
                                 path.operand == DType::fp32 ? 0 : longest * margins::per_cut_term});
-  std::vector<Term> terms = {
-      {"fp32 arithmetic", Term::Width::fp32, std::cref(scales), margins::wide_floor * sums}};
+  std::vector<Term> terms = {{"fp32 arithmetic", Term::Width::fp32,
+                              std::bind_front(&Scales::whole, &scales),
+                              margins::wide_floor * sums}};
   if (path.admits(Shortcut::intermediates)) {
     const Format& inner = inner_format(path);
-    terms.push_back(
-        {"narrow intermediates", Term::Width::narrow,
-         [&](const Rows& rows) { return at_least(2 * inner.smallest_normal(), scales(rows)); },
-         rounding_floor(inner.epsilon())});
+    terms.push_back({"narrow intermediates", Term::Width::narrow,
+                     [&](const Rows& rows) {
+                       return at_least(2 * inner.smallest_normal(), scales.narrow(rows));
+                     },
+                     rounding_floor(inner.epsilon())});
   }
   return terms;
 }
@@ -157,9 +178,9 @@ Sample first_rows(Index count, Index length) {
 }
 
 /// By output: how far each element moves, over the step.
-std::vector<Matrix> measure_moves(const std::vector<TensorSpec>& outputs, double step,
-                                  const Tensors& inputs, const ExactFunction& exact,
-                                  const Tensors& reference) {
+std::vector<Matrix> measure_moves(const std::vector<TensorSpec>& outputs, const Tensors& inputs,
+                                  const ExactFunction& exact, const Tensors& reference) {
+  constexpr double step = 0x1p-16;  // small enough to be linear
   std::vector<Matrix> moves;
   moves.reserve(outputs.size());
   for (const TensorSpec& output : outputs) {
@@ -210,7 +231,7 @@ Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const 
                                   const Tensors& inputs, const ExactFunction& exact,
                                   const Tensors& reference, const WorkingRun& working) {
   const double epsilon = inner_format(path).epsilon();
-  std::vector<Matrix> moves = measure_moves(outputs, epsilon, inputs, exact, reference);
+  std::vector<Matrix> moves = measure_moves(outputs, inputs, exact, reference);
   Expectations expectations;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& values = reference[outputs[i].name];
@@ -266,33 +287,47 @@ bool repeats(const ExactFunction& exact, const Tensors& inputs, const Tensors& r
   });
 }
 
-// Opposite moves cancel wherever the function is smooth. Across a jump, one of them leaves its
-// size.
 Tensors without_jumps(const Tensors& outputs, const Path& path, const Tensors& inputs,
                       const ExactFunction& exact, const Tensors& reference) {
-  const double step = path.admits(Shortcut::intermediates) ? inner_format(path).epsilon()
-                                                           : margins::fp32_jump_reach;
   const Tensors wide = widened(inputs);
-  std::map<std::string, Matrix> jumps;
-  for (const auto& [name, tensor] : reference)
-    jumps[name] = Matrix::Zero(in_rows(tensor).rows(), in_rows(tensor).cols());
-  for (Index shake = 0; shake < margins::shakes; ++shake) {
-    const Tensors up = exact(shaken(wide, shake, step));
-    const Tensors down = exact(shaken(wide, shake, -step));
-    for (const auto& [name, tensor] : reference) {
-      if (up[name].shape != tensor.shape || down[name].shape != tensor.shape) continue;
-      jumps[name] = jumps[name].max(
-          finite_part(in_rows(up[name]) + in_rows(down[name]) - 2 * in_rows(tensor)).abs());
+  Tensors values;
+  for (const auto& [name, tensor] : outputs) values.assign(name, converted(tensor, DType::fp64));
+  // How many integers it settled.
+  const auto excuse = [&](Index shake, double step) {
+    const std::array<Tensors, 2> runs = {exact(shaken(wide, shake, step)),
+                                         exact(shaken(wide, shake, -step))};
+    Index settled = 0;
+    for (const auto& [name, right] : reference) {
+      if (runs[0][name].shape != right.shape || runs[1][name].shape != right.shape) continue;
+      const bool is_exact = is_integer(outputs[name].dtype);
+      auto own = in_rows(values[name]);
+      for (std::size_t side = 0; side < 2; ++side) {
+        const auto there = in_rows(runs[side][name]);
+        const Matrix jump = (there - in_rows(right)).abs();
+        // Opposite moves are alike in size wherever the function is smooth.
+        const Matrix other = (in_rows(runs[1 - side][name]) - in_rows(right)).abs();
+        const Matrix reach =
+            (other < margins::jump_share * jump).select(margins::jump_share * jump, -1);
+        const auto landed =
+            (is_exact ? (own == there && jump > 0).eval() : ((own - there).abs() <= reach).eval());
+        if (is_exact) settled += landed.count();
+        own = landed.select(in_rows(right), own);
+      }
     }
+    return settled;
+  };
+  // In a tie of many, each order turns up only now and then, so the search goes on while it finds
+  // some.
+  Index end = margins::shakes;
+  for (Index shake = 0; shake < std::min(end, margins::most_shakes); ++shake) {
+    if (excuse(shake, margins::fp32_jump_reach) > 0) end = shake + (4 * margins::shakes);
   }
+  for (Index shake = 0; shake < margins::shakes && path.admits(Shortcut::intermediates); ++shake)
+    excuse(shake, inner_format(path).epsilon());
+
   Tensors kept;
-  for (const auto& [name, tensor] : outputs) {
-    const Tensor values = converted(tensor, DType::fp64);
-    const auto right = in_rows(reference[name]);
-    auto own = in_rows(values);
-    own = ((own - right).abs() <= margins::jump * jumps[name]).select(right, own);
-    kept.assign(name, converted(values, tensor.dtype));
-  }
+  for (const auto& [name, tensor] : outputs)
+    kept.assign(name, converted(values[name], tensor.dtype));
   return kept;
 }
 

@@ -27,7 +27,7 @@ Expectations least_expectations(const std::vector<TensorSpec>& outputs, const Pa
                                 const Tensors& inputs, const Tensors& reference);
 
 /// `reference` is `exact` of the inputs, and is contiguous. Each element's scale is how far it
-/// moves when the inputs are shaken by one rounding; the spread is what `working` errs by.
+/// moves when the inputs are shaken; the spread is what `working` errs by.
 Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const Path& path,
                                   const Tensors& inputs, const ExactFunction& exact,
                                   const Tensors& reference, const WorkingRun& working);
@@ -39,8 +39,8 @@ std::string doubt_about(const Expectations& least, const Expectations& measured)
 /// Whether `exact` gives `reference` again, to fp64's rounding.
 bool repeats(const ExactFunction& exact, const Tensors& inputs, const Tensors& reference);
 
-/// The outputs, with the reference's value wherever they differ by no more than it jumps when the
-/// inputs move by one rounding: at a quantiser's tie, or where a top-k changes its choice.
+/// The outputs, with the reference's value wherever they hold what it jumps to when the inputs move
+/// by one rounding: at a quantiser's tie, or where a top-k changes its choice.
 Tensors without_jumps(const Tensors& outputs, const Path& path, const Tensors& inputs,
                       const ExactFunction& exact, const Tensors& reference);
 

@@ -159,6 +159,7 @@ void bind_calls(nb::module_& module) {
       .def_prop_ro("inputs", [](const Call& self) { return buffers_of(self.inputs); })
       .def_prop_ro("outputs", [](const Call& self) { return buffers_of(self.outputs); })
       .def_ro("optional_inputs", &Call::optional_inputs)
+      .def_ro("in_place", &Call::in_place)
       .def_ro("framework", &Call::framework)
       .def_ro("device", &Call::device);
   nb::class_<Unsupported>(module, "Declined").def(nb::init<std::string>());

@@ -61,10 +61,12 @@ void bind_kernels(nb::module_& module) {
            [](Statement& self, std::string name, std::vector<std::string> values) {
              self.set({std::move(name), std::move(values)});
            })
-      .def("add_shape",
-           [](Statement& self, const std::vector<std::pair<std::string, std::string>>& shape) {
-             Settings& settings = self.shapes.emplace_back();
-             for (const auto& [name, value] : shape) settings.push_back({name, value});
+      .def("add_shapes",
+           [](Statement& self,
+              const std::vector<std::pair<std::string, std::vector<std::string>>>& given) {
+             Sweep lists;
+             for (const auto& [name, values] : given) lists.push_back({name, values});
+             self.add_shapes(lists);
            })
       .def("require", [](Statement& self, nb::object condition) {
         self.where = as_condition(std::move(condition));

@@ -5,7 +5,16 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cstring>
+
 namespace opdiff {
+namespace {
+
+bool same_bits(const Tensor& left, const Tensor& right) {
+  return std::memcmp(contiguous(left).data, contiguous(right).data, left.bytes()) == 0;
+}
+
+}  // namespace
 
 std::optional<Finding> misfit(const std::string& name, const Returned& result, const Tensor& like) {
   const std::string expected =
@@ -41,7 +50,8 @@ void deliver(const Call& call, const std::vector<Returned>& results) {
     // A function may hand back the inputs that it wrote into, or not.
     const bool is_input = contains(call.inputs, output.tensor.data,
                                    [](const NamedTensor& input) { return input.tensor.data; });
-    if (is_input && results.size() != call.outputs.size()) continue;
+    if ((is_input || contains(call.in_place, output.name)) && results.size() != call.outputs.size())
+      continue;
     wanted.push_back(&output);
     names.push_back(output.name);
   }
@@ -55,7 +65,16 @@ void deliver(const Call& call, const std::vector<Returned>& results) {
   }
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     const auto& [name, output] = *wanted[i];
-    if (contains(call.in_place, name)) continue;
+    if (contains(call.in_place, name)) {
+      if (misfit(name, results[i], output) || same_bits(results[i].tensor.value_or(output), output))
+        continue;
+      throw KernelFault(
+          {Kind::unwritten,
+           fmt::format(
+               "is stated to work in place, but what it returns for {} is not what it left there",
+               name),
+           name});
+    }
     if (auto finding = misfit(name, results[i], output)) throw KernelFault(std::move(*finding));
     // A result may be another view of the output's own memory, so it is gathered first.
     if (const auto& tensor = results[i].tensor) copy_elements(contiguous(*tensor), output);

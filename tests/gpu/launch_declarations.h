@@ -5,6 +5,8 @@
 
 #define __CUDACC__
 #include <cuda_runtime_api.h>
+#include <opdiff/core/view.h>
+#undef __CUDACC__
 
 extern const __device__ uint3 threadIdx, blockIdx, blockDim;
 extern "C" {

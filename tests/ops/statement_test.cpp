@@ -64,6 +64,11 @@ TEST(Statement, EveryRowIsAsAlignedAsStatedAndSomeAreNoMore) {
   }
 }
 
+TEST(Statement, AlignmentLeavesTheLengthsOfAnLseAlone) {
+  EXPECT_THAT(cases_of("attention path=bf16 lse=true alignment=16 q_len=1"),
+              testing::Not(IsEmpty()));
+}
+
 TEST(Statement, StridedLeavesTablesAndResultsContiguous) {
   std::set<Shape> strides;
   for (const Case& c : cases_of("rope path=bf16 pairing=half table=true tokens=3 heads=2 dim=8")) {

@@ -121,6 +121,25 @@ def test_beta_takes_a_returned_or_an_updated_c():
         assert opdiff.check("gemm", function, path="fp32", beta=[0.5, -2], **SMALL)
 
 
+def test_a_function_that_writes_into_c_always_gets_it():
+    def blas(a, b, c, beta):
+        c.addmm_(a, b, beta=beta)
+
+    assert opdiff.check("gemm", blas, path="fp32", beta=[0, 0.5], inplace=["c"], **SMALL)
+    assert opdiff.check(
+        "gemm", lambda a, b, out, beta: blas(a, b, out, beta), path="fp32", beta=[0, 0.5], **SMALL
+    )
+
+
+def test_a_result_that_is_stated_to_be_in_place_must_be():
+    def rope(x, positions, inplace):
+        assert inplace
+        return -x
+
+    report = opdiff.check("rope", rope, path="fp32", pairing="half", inplace=["x"], max_shapes=1)
+    assert report.cause.startswith("is stated to work in place")
+
+
 def test_several_results_are_a_tuple():
     def attention(q, k, v, scale):
         scores = scale * q @ k.mT
@@ -279,7 +298,7 @@ def test_a_models_shapes_are_added(tmp_path):
     suite.write_text(
         '[gemm]\npath = "bf16"\naxes.b = "n k"\nshapes = [{m = [1, 9], n = 96, k = 576}]'
     )
-    assert opdiff.check("gemm", gemm, suite=suite, shapes=[{"m": 2, "n": 99, "k": 98}])
+    assert opdiff.check("gemm", gemm, suite=suite, shapes=iter([{"m": [2, 3], "n": 99, "k": 98}]))
     assert {(1, 576, 96), (9, 576, 96), (2, 98, 99)} < seen
 
 
@@ -297,6 +316,7 @@ def test_a_models_shapes_are_added(tmp_path):
         ("gemm", torch.matmul, {"device": "cuda", "framework": "numpy"}, "needs torch"),
         ("gemm", torch.matmul, {"seed": -1}, "seed must be"),
         ("gemm", torch.matmul, {"where": lambda s: False}, "no sizes were found"),
+        ("gemm", torch.matmul, {"k": [8, 16], "shapes": [SMALL]}, "k must be 8 or 16, not 7"),
         ("gemm", lambda a: a, {}, "must take 2 tensors"),
         ("gemm", lambda a, b, tile: a, {}, "needs tile"),
         ("gemm", lambda a, b: a, {"bias": True}, "has no parameter bias"),

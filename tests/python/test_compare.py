@@ -291,6 +291,46 @@ def test_a_quantiser_may_land_on_either_side_of_a_tie(kind, path, seed):
     assert opdiff.compare(wrong, quantiser(torch.div), x, path=path).verdict == "failed"
 
 
+@pytest.mark.parametrize("first", [0, 2048, 100000])
+def test_an_ill_conditioned_function_hides_no_fault(first):
+    def rope(x, positions, frequencies):
+        angles, (u, v) = positions[:, None] * frequencies, x.float().chunk(2, -1)
+        return torch.cat(
+            [u * angles.cos() - v * angles.sin(), u * angles.sin() + v * angles.cos()], -1
+        ).to(x.dtype)
+
+    inputs = randn(512, 64).bfloat16(), torch.arange(512) + first, 10000 ** (-torch.arange(32) / 32)
+    report = opdiff.compare(lambda x, p, f: rope(x, p, f.double()), rope, inputs)
+    assert report, report
+    assert opdiff.compare(lambda x, p, f: rope(x, p + 1, f), rope, inputs).verdict == "failed"
+    inputs, noise = (
+        (randn(64, 1000) + 100, torch.ones(1000)),
+        randn(64, 1000, seed=1).bfloat16() / 20,
+    )
+    assert (
+        opdiff.compare(lambda *xs: layer_norm(*xs) + noise, layer_norm, inputs, path="bf16").verdict
+        == "failed"
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_ties_among_indices_may_be_broken_in_any_way(seed):
+    def top(x):
+        return x.topk(8).indices
+
+    def stable(x):
+        return x.sort(descending=True, stable=True).indices[:, :8]
+
+    def between(x):
+        return (x.argmax(-1) + 255 - x.flip(-1).argmax(-1)) // 2
+
+    x = randn(4096, 256, seed=seed).bfloat16()
+    report = opdiff.compare(stable, top, x)
+    assert report, report
+    assert opdiff.compare(between, lambda x: x.argmax(-1), x).verdict == "failed"
+    assert opdiff.compare(lambda x: x > 100, lambda x: x > 200, x).verdict == "unjudged"
+
+
 def test_a_reference_that_is_no_measure_gives_no_pass():
     x = randn(64, 256) / 500
     report = opdiff.compare(torch.nn.RMSNorm(256, eps=1e-12), torch.nn.RMSNorm(256), x)

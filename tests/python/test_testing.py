@@ -13,6 +13,9 @@ def gemm(a, b):
 
 test_gemm = opdiff.testing.suite("gemm", gemm, path="fp32", m=[3, 4, 5], n=6, k=7)
 test_nothing = opdiff.testing.suite("gemm", gemm, path="fp32", m=3, n=6, k=7)
+
+class TestInAClass:
+    test_gemm = opdiff.testing.suite("gemm", gemm, path="fp32", m=5, n=6, k=7)
 """
 
 
@@ -26,6 +29,7 @@ def test_cases_pass_fail_and_skip_and_skips_alone_fail(tmp_path):
         "test_gemm[fp32_m4_n6_k7_normal] FAILED",
         "test_gemm[fp32_m5_n6_k7_normal] PASSED",
         "test_nothing[fp32_coverage] FAILED",
+        "TestInAClass::test_gemm[fp32_coverage] PASSED",
         "scale: ",
     ):
         assert line in run.stdout

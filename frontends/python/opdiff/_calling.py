@@ -124,6 +124,9 @@ class Caller:
         optional = call.optional_inputs
         args = [tensor for name, tensor in tensors.items() if name not in optional]
         extras = {name: tensor for name, tensor in tensors.items() if name in optional}
+        # gemm's c is an input only with a beta, but a function that works in place always needs it.
+        outputs = dict(call.outputs)
+        extras |= {n: stage.tensor(outputs[n]) for n in call.in_place if n in optional}
         if self._parameters is None:
             return args, extras, False
         options = {
@@ -138,13 +141,14 @@ class Caller:
         taken = {p.name for p in by_position[: len(args)]} | self._bound
         rest = [p for p in self._parameters if p.name not in taken and p.kind not in _VARIADIC]
         named = {p.name for p in rest} | self._bound
-        unplaced = [name for name in extras if name not in named]
+        in_out = outputs if "out" in named else {}
+        unplaced = [name for name in extras if name not in named and name not in in_out]
         kwargs: dict[str, Any] = {}
         for parameter in rest:
             name = parameter.name
             if name == "out":
-                outputs = tuple(stage.tensor(buffer) for _, buffer in call.outputs)
-                kwargs[name] = outputs if len(outputs) > 1 else outputs[0]
+                results = tuple(map(stage.tensor, outputs.values()))
+                kwargs[name] = results if len(results) > 1 else results[0]
             elif name in offered:
                 kwargs[name] = offered[name]
             elif parameter.default is not Parameter.empty:

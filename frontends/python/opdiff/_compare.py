@@ -94,7 +94,7 @@ def compare(
 
     Args:
         candidate: A callable or a Module. It is called twice, first on other values.
-        reference: The same. It is called from 2 to 21 times, and what it raises is raised.
+        reference: The same. It is called several times, and what it raises is raised.
         inputs: A tensor, a tuple of arguments, or a dictionary of keyword arguments.
         path: The precision path; by default, the plain one for the first input's dtype. If no input
             has its format, they are all rounded to it, and so is a copy of a Module.

@@ -44,12 +44,10 @@ def statement_of(op: str, keywords: Mapping[str, Any]) -> Statement:
         if name == "where" and callable(value):
             statement.require(functools.partial(_holds, value))
         elif name == "shapes":
-            if not all(isinstance(shape, Mapping) for shape in value):
-                raise UsageError(
-                    "shapes takes a list of dictionaries, such as [dict(m=1, n=64, k=64)]"
-                )
             for shape in value:
-                statement.add_shape([(key, _text_of(each)) for key, each in shape.items()])
+                if not isinstance(shape, Mapping):
+                    raise UsageError("shapes takes dictionaries, as in [dict(m=1, n=64, k=64)]")
+                statement.add_shapes([(key, _values_of(each)) for key, each in shape.items()])
         elif isinstance(value, Mapping):
             for key, each in value.items():
                 statement.set(f"{name}.{key}", _values_of(each))

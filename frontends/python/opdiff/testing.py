@@ -15,7 +15,7 @@ __all__ = ["suite"]
 
 def suite(
     op: str, function: Function, /, path: Any = None, **arguments: Any
-) -> Callable[[Unit], None]:
+) -> Callable[..., None]:
     """A test with a parameter for each case, to be given a name that starts with `test`.
 
     The arguments are those of `opdiff.check`. A case that is unsupported or mistrusted is skipped;
@@ -26,7 +26,7 @@ def suite(
     units = plan(op, function, path=path, **arguments).units()
 
     @pytest.mark.parametrize("case", units, ids=[unit.name for unit in units])
-    def test(case: Unit) -> None:
+    def test(_instance: object = None, /, *, case: Unit) -> None:
         report = Report(case.run())
         if report.verdict == "unjudged" and case.may_skip:
             pytest.skip(report.cause)
