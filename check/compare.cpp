@@ -240,7 +240,7 @@ class Comparer {
       const Expectations least = std::exchange(
           expectations_, measure_expectations(floats_.outputs, path_, inputs_, in_fp64, reference_,
                                               {path_.storage, working_}));
-      if (!all_zero) doubt = doubt_about(least, expectations_);
+      if (!all_zero) doubt = doubt_about(least, expectations_, working_);
       verdict = held_to_reference(outputs);
     }
     if (!verdict.findings.empty())

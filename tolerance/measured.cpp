@@ -264,11 +264,19 @@ Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const 
   return expectations;
 }
 
-std::string doubt_about(const Expectations& least, const Expectations& measured) {
+std::string doubt_about(const Expectations& least, const Expectations& measured,
+                        const Tensors& working) {
   for (std::size_t i = 0; i < measured.size(); ++i) {
     const double spread = measured[i].spreads.back().value;
-    if (spread > std::min(margins::most_own_error * least[i].spreads.back().value,
-                          margins::most_own_share)) {
+    // Rounding, however much it is amplified, leaves no gain to speak of. Another function does.
+    const auto has_gain = [&] {
+      const Matrix right = finite_part(in_rows(measured[i].reference));
+      const Matrix error =
+          finite_part(in_rows(converted(working[measured[i].name], DType::fp64)) - right);
+      return std::abs((error * right).sum()) > spread / margins::peak_to_rms * right.square().sum();
+    };
+    if (spread > margins::most_own_share ||
+        (spread > margins::most_own_error * least[i].spreads.back().value && has_gain())) {
       return fmt::format(
           "at working precision, the reference's own {} errs by {:.2g}% of its scale",
           measured[i].name, 100 * spread);

@@ -34,7 +34,8 @@ Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const 
 
 /// Why the measured expectations cannot be trusted; empty if they can. The reference then computes
 /// another function at working precision, as it does with an epsilon that follows the dtype.
-std::string doubt_about(const Expectations& least, const Expectations& measured);
+std::string doubt_about(const Expectations& least, const Expectations& measured,
+                        const Tensors& working);
 
 /// Whether `exact` gives `reference` again, to fp64's rounding.
 bool repeats(const ExactFunction& exact, const Tensors& inputs, const Tensors& reference);

@@ -1,6 +1,7 @@
 """opdiff.compare: sound rewrites of an operator pass, and faults fail."""
 
 import copy
+import functools
 import os
 
 import ml_dtypes
@@ -303,6 +304,8 @@ def test_an_ill_conditioned_function_hides_no_fault(first):
     report = opdiff.compare(lambda x, p, f: rope(x, p, f.double()), rope, inputs)
     assert report, report
     assert opdiff.compare(lambda x, p, f: rope(x, p + 1, f), rope, inputs).verdict == "failed"
+    captured = functools.partial(rope, frequencies=inputs[2])
+    assert opdiff.compare(captured, captured, (inputs[0].float(), inputs[1]))
     inputs, noise = (
         (randn(64, 1000) + 100, torch.ones(1000)),
         randn(64, 1000, seed=1).bfloat16() / 20,
