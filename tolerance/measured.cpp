@@ -1,14 +1,12 @@
 #include <opdiff/tolerance/measured.h>
 
-#include <opdiff/core/random.h>
-#include <opdiff/core/threads.h>
 #include <opdiff/core/values.h>
 #include <opdiff/tolerance/margins.h>
+#include <opdiff/tolerance/rows.h>
 #include <opdiff/tolerance/terms.h>
 
 #include <fmt/format.h>
 
-#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -17,54 +15,6 @@
 
 namespace opdiff {
 namespace {
-
-/// The precision of the roundings that the path admits inside a kernel.
-const Format& inner_format(const Path& path) {
-  return format_of(path.is_fp8() ? path.result : path.operand);
-}
-
-/// Whole numbers throughout are masks or indices, which no kernel rounds.
-bool may_be_shaken(const Tensor& wide) {
-  if (is_integer(wide.dtype)) return false;
-  const auto* values = wide.as<const double>();
-  return std::any_of(values, values + wide.size(), [](double x) { return x != std::trunc(x); });
-}
-
-/// Each value moved by a share of itself, whose rms is `step`. A negative step gives the opposite
-/// moves.
-Tensors shaken(const Tensors& wide, Index shake, double step) {
-  Tensors moved;
-  for (const auto& [name, tensor] : wide) {
-    const Random random = Random(name).stream(std::to_string(shake));
-    const auto move = [&, from = tensor.as<const double>()](Index first, Index count,
-                                                            double* values) {
-      random.fill_uniform(first, count, values);
-      for (Index i = 0; i < count; ++i)
-        values[i] = from[first + i] * (1 + step * std::sqrt(12) * (values[i] - 0.5));
-    };
-    moved.assign(name, may_be_shaken(tensor) ? generate_tensor(DType::fp64, tensor.shape, move)
-                                             : copy_of(tensor));
-  }
-  return moved;
-}
-
-/// Gains need rows, so a vector is cut into some.
-Index row_length_of(const Shape& shape) {
-  if (shape.size() > 1) return shape.back();
-  const Index size = element_count(shape);
-  Index length = std::clamp<Index>(size / margins::least_count, 1, 1024);
-  while (size % length != 0) --length;
-  return length;
-}
-
-Eigen::Map<Matrix> in_rows(const Tensor& wide) {
-  const Index length = row_length_of(wide.shape);
-  return {wide.as<double>(), wide.size() / length, length};
-}
-
-Matrix finite_part(const Matrix& values) {
-  return (values.abs() < std::numeric_limits<double>::infinity()).select(values, 0);
-}
 
 /// An element's scale is how far it moves, plus its own size. A few shakes can leave it almost
 /// still by chance, and one at a kink or in a flat tail can move in a kernel though no shake moved
@@ -177,43 +127,7 @@ Sample first_rows(Index count, Index length) {
   return sample;
 }
 
-/// By output: how far each element moves, over the step.
-std::vector<Matrix> measure_moves(const std::vector<TensorSpec>& outputs, const Tensors& inputs,
-                                  const ExactFunction& exact, const Tensors& reference) {
-  constexpr double step = 0x1p-16;  // small enough to be linear
-  std::vector<Matrix> moves;
-  moves.reserve(outputs.size());
-  for (const TensorSpec& output : outputs) {
-    const auto rows = in_rows(reference[output.name]);
-    moves.emplace_back(Matrix::Zero(rows.rows(), rows.cols()));
-  }
-  const Tensors wide = widened(inputs);
-  for (Index shake = 0; shake < margins::shakes; ++shake) {
-    const Tensors results = exact(shaken(wide, shake, step));
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor& before = reference[outputs[i].name];
-      const Tensor& now = results[outputs[i].name];
-      if (now.shape != before.shape) continue;
-      parallel_ranges(
-          moves[i].rows(), ceil_div(1 << 14, moves[i].cols()), [&](Index first, Index count) {
-            const Rows rows{first, count};
-            moves[i].middleRows(first, count) +=
-                finite_part((rows.of(in_rows(now)) - rows.of(in_rows(before))).square());
-          });
-    }
-  }
-  for (Matrix& squares : moves) squares = (squares / margins::shakes).sqrt() / step;
-  return moves;
-}
-
 }  // namespace
-
-Tensors widened(const Tensors& inputs) {
-  Tensors wide;
-  for (const auto& [name, tensor] : inputs)
-    wide.assign(name, is_integer(tensor.dtype) ? copy_of(tensor) : converted(tensor, DType::fp64));
-  return wide;
-}
 
 Expectations least_expectations(const std::vector<TensorSpec>& outputs, const Path& path,
                                 const Tensors& inputs, const Tensors& reference) {
@@ -231,7 +145,7 @@ Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const 
                                   const Tensors& inputs, const ExactFunction& exact,
                                   const Tensors& reference, const WorkingRun& working) {
   const double epsilon = inner_format(path).epsilon();
-  std::vector<Matrix> moves = measure_moves(outputs, inputs, exact, reference);
+  const Tensors moves = measure_moves(inputs, exact, reference);
   Expectations expectations;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& values = reference[outputs[i].name];
@@ -242,7 +156,7 @@ Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const 
     // Its final rounding is taken out, as it is for the kernel.
     if (size_of(rough.dtype) < 4) own += right - rounded({rough.dtype}, right);
 
-    const Scales scales(values, std::move(moves[i]));
+    const Scales scales(values, in_rows(moves[outputs[i].name]));
     std::vector<Term> terms = list_terms(path, inputs, scales);
     const std::size_t source = working.precision == DType::fp32 ? 0 : 1;
     if (source < terms.size())
@@ -283,60 +197,6 @@ std::string doubt_about(const Expectations& least, const Expectations& measured,
     }
   }
   return "";
-}
-
-bool repeats(const ExactFunction& exact, const Tensors& inputs, const Tensors& reference) {
-  const Tensors again = exact(widened(inputs));
-  return std::ranges::all_of(reference, [&](const NamedTensor& first) {
-    const Tensor& second = again[first.name];
-    if (second.shape != first.tensor.shape) return false;
-    const double change = finite_part(in_rows(second) - in_rows(first.tensor)).abs().maxCoeff();
-    return change <= 0x1p-30 * finite_part(in_rows(second)).abs().maxCoeff();
-  });
-}
-
-Tensors without_jumps(const Tensors& outputs, const Path& path, const Tensors& inputs,
-                      const ExactFunction& exact, const Tensors& reference) {
-  const Tensors wide = widened(inputs);
-  Tensors values;
-  for (const auto& [name, tensor] : outputs) values.assign(name, converted(tensor, DType::fp64));
-  // How many integers it settled.
-  const auto excuse = [&](Index shake, double step) {
-    const std::array<Tensors, 2> runs = {exact(shaken(wide, shake, step)),
-                                         exact(shaken(wide, shake, -step))};
-    Index settled = 0;
-    for (const auto& [name, right] : reference) {
-      if (runs[0][name].shape != right.shape || runs[1][name].shape != right.shape) continue;
-      const bool is_exact = is_integer(outputs[name].dtype);
-      auto own = in_rows(values[name]);
-      for (std::size_t side = 0; side < 2; ++side) {
-        const auto there = in_rows(runs[side][name]);
-        const Matrix jump = (there - in_rows(right)).abs();
-        // Opposite moves are alike in size wherever the function is smooth.
-        const Matrix other = (in_rows(runs[1 - side][name]) - in_rows(right)).abs();
-        const Matrix reach =
-            (other < margins::jump_share * jump).select(margins::jump_share * jump, -1);
-        const auto landed =
-            (is_exact ? (own == there && jump > 0).eval() : ((own - there).abs() <= reach).eval());
-        if (is_exact) settled += landed.count();
-        own = landed.select(in_rows(right), own);
-      }
-    }
-    return settled;
-  };
-  // In a tie of many, each order turns up only now and then, so the search goes on while it finds
-  // some.
-  Index end = margins::shakes;
-  for (Index shake = 0; shake < std::min(end, margins::most_shakes); ++shake) {
-    if (excuse(shake, margins::fp32_jump_reach) > 0) end = shake + (4 * margins::shakes);
-  }
-  for (Index shake = 0; shake < margins::shakes && path.admits(Shortcut::intermediates); ++shake)
-    excuse(shake, inner_format(path).epsilon());
-
-  Tensors kept;
-  for (const auto& [name, tensor] : outputs)
-    kept.assign(name, converted(values[name], tensor.dtype));
-  return kept;
 }
 
 }  // namespace opdiff

@@ -1,19 +1,11 @@
 // A tolerance for an operator that has no model of its rounding, measured from its reference alone.
 #pragma once
 
-#include <opdiff/ops/path.h>
 #include <opdiff/ops/signature.h>
 #include <opdiff/tolerance/expectation.h>
-
-#include <functional>
+#include <opdiff/tolerance/shaking.h>
 
 namespace opdiff {
-
-/// The reference in fp64. It is given fp64 copies of the floating-point inputs.
-using ExactFunction = std::function<Tensors(const Tensors& inputs)>;
-
-/// Those copies.
-Tensors widened(const Tensors& inputs);
 
 /// The reference's own results at some lower precision.
 struct WorkingRun {
@@ -36,13 +28,5 @@ Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const 
 /// another function at working precision, as it does with an epsilon that follows the dtype.
 std::string doubt_about(const Expectations& least, const Expectations& measured,
                         const Tensors& working);
-
-/// Whether `exact` gives `reference` again, to fp64's rounding.
-bool repeats(const ExactFunction& exact, const Tensors& inputs, const Tensors& reference);
-
-/// The outputs, with the reference's value wherever they hold what it jumps to when the inputs move
-/// by one rounding: at a quantiser's tie, or where a top-k changes its choice.
-Tensors without_jumps(const Tensors& outputs, const Path& path, const Tensors& inputs,
-                      const ExactFunction& exact, const Tensors& reference);
 
 }  // namespace opdiff

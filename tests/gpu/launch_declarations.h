@@ -14,3 +14,7 @@ __device__ float powf(float, float);
 __device__ void sincosf(float, float*, float*);
 unsigned __cudaPushCallConfiguration(dim3, dim3, size_t = 0, void* = nullptr);
 }
+
+#pragma clang force_cuda_host_device begin
+#include <cuda_bf16.h>
+#pragma clang force_cuda_host_device end
