@@ -147,16 +147,16 @@ Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const 
   const double epsilon = inner_format(path).epsilon();
   const Tensors moves = measure_moves(inputs, exact, reference);
   Expectations expectations;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Tensor& values = reference[outputs[i].name];
-    const Tensor& rough = working.results[outputs[i].name];
+  for (const TensorSpec& output : outputs) {
+    const Tensor& values = reference[output.name];
+    const Tensor& rough = working.results[output.name];
     const auto right = in_rows(values);
     Matrix own(right.rows(), right.cols());
     read_values(rough, own.data());
     // Its final rounding is taken out, as it is for the kernel.
     if (size_of(rough.dtype) < 4) own += right - rounded({rough.dtype}, right);
 
-    const Scales scales(values, in_rows(moves[outputs[i].name]));
+    const Scales scales(values, in_rows(moves[output.name]));
     std::vector<Term> terms = list_terms(path, inputs, scales);
     const std::size_t source = working.precision == DType::fp32 ? 0 : 1;
     if (source < terms.size())
@@ -173,7 +173,7 @@ Expectations measure_expectations(const std::vector<TensorSpec>& outputs, const 
           {"a rounding that a row shares", right.colwise() * (1 + errors)});
     }
     expectations.push_back(
-        expect(outputs[i], values, right.cols(), first_rows(right.rows(), right.cols()), terms));
+        expect(output, values, right.cols(), first_rows(right.rows(), right.cols()), terms));
   }
   return expectations;
 }
