@@ -67,10 +67,12 @@ class Scales {
         const auto moves = moves_.row(rows.first + i);
         const double row_size =
             scale.cols() < margins::least_count ? size_ : std::sqrt(scale.row(i).square().mean());
-        scale.row(i) += (margins::unlucky_shakes * moves)
-                            .min(std::sqrt(moves.square().mean()))
-                            .max(moves)
-                            .min(most * scale.row(i).max(std::max(row_size, 0x1p-500)));
+        // One that stood still may lie behind a clamp, and move there as the others do.
+        const double usual = std::sqrt(
+            moves.square().sum() / static_cast<double>(std::max<Index>((moves > 0).count(), 1)));
+        const Matrix lifted =
+            (moves > 0).select((margins::unlucky_shakes * moves).min(usual).max(moves), usual);
+        scale.row(i) += lifted.min(most * scale.row(i).max(std::max(row_size, 0x1p-500)));
       }
       scale.row(i) = scale.row(i).max(typical);
     }
