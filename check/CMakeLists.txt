@@ -1,6 +1,7 @@
 opdiff_folder(check
-  SOURCES compare.cpp describe.cpp formula.cpp guards.cpp judge.cpp locate.cpp operators.cpp
-          outputs.cpp own.cpp request.cpp run.cpp section.cpp units.cpp verify.cpp
+  SOURCES compare.cpp describe.cpp formula.cpp guards.cpp history.cpp invariance.cpp judge.cpp
+          locate.cpp operators.cpp outputs.cpp own.cpp request.cpp run.cpp section.cpp units.cpp
+          verify.cpp
   ABOVE fixtures targets
   USES Eigen3::Eigen)
 target_compile_definitions(opdiff_check PRIVATE OPDIFF_VERSION="${PROJECT_VERSION}")

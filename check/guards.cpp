@@ -2,6 +2,7 @@
 
 #include <opdiff/check/describe.h>
 #include <opdiff/core/convert.h>
+#include <opdiff/ops/layout.h>
 
 #include <fmt/format.h>
 
@@ -17,6 +18,9 @@ enum class Side : std::uint8_t { input, output };
 /// The bits of one element, in the low bytes.
 std::uint64_t poison_of(DType dtype, Side side, int repeat) {
   const std::size_t bits = 8 * size_of(dtype);
+  const bool has_one_nan =
+      !is_integer(dtype) && format_of(dtype).encoding == Encoding::unsigned_zero;
+  if (repeat % 2 == 0 && has_one_nan) return format_of(dtype).sign_bit();
   // All ones is a NaN that no arithmetic produces, and -1 as an integer.
   if (repeat % 2 == 0) return ~0ULL >> (64 - bits);
   if (is_integer(dtype)) return 1ULL << (bits - 2);
@@ -32,10 +36,13 @@ Tensor repeated(std::uint64_t bits, const Tensor& like) {
   return broadcast(element, like.shape);
 }
 
-/// All of a tensor's storage, bands included, as one row.
-Tensor whole_storage(const Tensor& tensor) {
-  const auto count = static_cast<Index>(tensor.storage->size() / size_of(tensor.dtype));
-  return {tensor.storage->data(), tensor.dtype, {count}, {1}, tensor.storage};
+/// One extent of a tensor's storage, bands included, as one row.
+Tensor row_of(const Storage::Extent& extent, const Tensor& tensor) {
+  return {tensor.storage->data() + extent.offset,
+          tensor.dtype,
+          {static_cast<Index>(extent.size / size_of(tensor.dtype))},
+          {1},
+          tensor.storage};
 }
 
 /// A band holds a tile of 128 rows, so that an overrun lands in it and not in the heap.
@@ -46,20 +53,32 @@ Tensor allocate(const TensorSpec& spec, Side side, int repeat) {
   const Index row =
       rank < 2 ? 1 : tensor.strides[spec.order.empty() ? rank - 2 : spec.order[rank - 2]];
   const Index band = ceil_div(std::clamp<Index>(128 * row * width, 4096, 1 << 18), 256) * 256;
-  tensor.storage = std::make_shared<Storage>((2 * band) + spec.offset + (tensor.span() * width));
-  tensor.data = tensor.storage->data() + band + spec.offset;
-  const Tensor whole = whole_storage(tensor);
-  copy_elements(repeated(poison_of(spec.dtype, side, repeat), whole), whole);
+  // An offset that wraps around lands in the lead, where it reads zeros and harms nothing.
+  const Index lead = spec.far_axis ? far_offset * width : 0;
+  const auto banded = [&](const Tensor& part) -> std::size_t {
+    return (2 * band) + spec.offset + (part.span() * width);
+  };
+  std::vector<Storage::Extent> extents;
+  for (Index i = 0; spec.far_axis && i < spec.shape[*spec.far_axis]; ++i) {
+    extents.push_back(
+        {static_cast<std::size_t>(lead + (i * tensor.strides[*spec.far_axis] * width)),
+         banded(tensor.slice(*spec.far_axis, 0, 1))});
+  }
+  tensor.storage = spec.far_axis ? std::make_shared<Storage>(lead + banded(tensor), extents)
+                                 : std::make_shared<Storage>(banded(tensor));
+  tensor.data = tensor.storage->data() + lead + band + spec.offset;
+  for (const Storage::Extent& extent : tensor.storage->extents()) {
+    const Tensor whole = row_of(extent, tensor);
+    copy_elements(repeated(poison_of(spec.dtype, side, repeat), whole), whole);
+  }
   return tensor;
 }
 
-std::optional<Finding> check_bands(const TensorSpec& spec, const Tensor& tensor, Side side,
-                                   int repeat) {
-  const std::uint64_t poison = poison_of(spec.dtype, side, repeat);
+/// `tensor` lies in `whole`.
+std::optional<Finding> check_extent(const TensorSpec& spec, const Tensor& tensor,
+                                    const Tensor& whole, std::uint64_t poison) {
   // With poison put back into the tensor's own elements, a copy must be poison throughout.
-  const Tensor whole = whole_storage(tensor);
-  const Tensor copy = Tensor::empty(whole.dtype, whole.shape);
-  copy_elements(whole, copy);
+  const Tensor copy = copy_of(whole);
   const Index offset = tensor.data - whole.data;
   copy_elements(repeated(poison, tensor),
                 {copy.data + offset, tensor.dtype, tensor.shape, tensor.strides});
@@ -77,19 +96,20 @@ std::optional<Finding> check_bands(const TensorSpec& spec, const Tensor& tensor,
                  spec.name};
 }
 
-}  // namespace
-
-std::vector<Index> differing_elements(const Tensor& left, const Tensor& right) {
-  const Tensor a = contiguous(left);
-  const Tensor b = contiguous(right);
-  std::vector<Index> elements;
-  if (std::memcmp(a.data, b.data, a.bytes()) == 0) return elements;
-  const std::size_t width = size_of(a.dtype);
-  for (Index i = 0; i < a.size(); ++i) {
-    if (std::memcmp(a.data + (i * width), b.data + (i * width), width) != 0) elements.push_back(i);
+std::optional<Finding> check_bands(const TensorSpec& spec, const Tensor& tensor, Side side,
+                                   int repeat) {
+  const std::vector<Storage::Extent>& extents = tensor.storage->extents();
+  const auto far_axis = std::ranges::max_element(tensor.strides) - tensor.strides.begin();
+  for (Index i = 0; i < std::ssize(extents); ++i) {
+    const Tensor part = tensor.storage->is_sparse() ? tensor.slice(far_axis, i, 1) : tensor;
+    if (auto finding = check_extent(spec, part, row_of(extents[i], tensor),
+                                    poison_of(spec.dtype, side, repeat)))
+      return finding;
   }
-  return elements;
+  return {};
 }
+
+}  // namespace
 
 GuardedCall::GuardedCall(const Signature& signature, const Tensors& inputs, int repeat)
     : repeat_(repeat) {

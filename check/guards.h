@@ -31,7 +31,4 @@ class GuardedCall {
   int repeat_;
 };
 
-/// The elements whose bits differ, in row-major order.
-std::vector<Index> differing_elements(const Tensor& left, const Tensor& right);
-
 }  // namespace opdiff

@@ -72,11 +72,9 @@ Trial::Trial(const Operator& op, const Kernel& kernel, Case c, int repeats, Warm
   if (std::holds_alternative<Unsupported>(outcome_)) return;
   const Stopwatch stopwatch;
   inputs_ = op.fixtures.inputs_of(case_);
-  if (op.fixtures.probe_of(case_) != nullptr) {
-    reference_ = op.reference(case_, inputs_);
-  } else {
+  if (!op.rule && op.fixtures.probe_of(case_) != nullptr) reference_ = op.reference(case_, inputs_);
+  if (!op.rule && op.fixtures.probe_of(case_) == nullptr)
     expectations_ = op.expectations(case_, inputs_);
-  }
   for (int repeat = 0; repeat < repeats; ++repeat) calls_.emplace_back(signature_, inputs_, repeat);
   if (warm_up == WarmUp::first) {
     const Case other{
@@ -124,7 +122,11 @@ void Trial::judge_probe(const Probe& probe, const Tensors& outputs, CaseResult& 
 }
 
 void Trial::judge_outputs(const Tensors& outputs, CaseResult& result) const {
-  if (const Probe* probe = op_.fixtures.probe_of(case_)) judge_probe(*probe, outputs, result);
+  if (op_.rule) {
+    judge_by_rule(op_, case_, signature_, inputs_, outputs, result);
+  } else if (const Probe* probe = op_.fixtures.probe_of(case_)) {
+    judge_probe(*probe, outputs, result);
+  }
   judge_numerics(signature_, expectations_, outputs, result);
 }
 
@@ -152,9 +154,12 @@ void Trial::judge_calls(CaseResult& result) const {
       add_finding(result, std::move(finding));
   }
 
+  for (std::size_t i = 0; i < calls_.size() && op_.definition.blank; ++i)
+    op_.definition.blank(case_, inputs_, calls_[i].outputs());
   bool written = !crash_;
   for (const TensorSpec& spec : signature_.outputs) {
-    // An element is unwritten if it kept each repeat's own poison.
+    // An element is unwritten if it kept each repeat's own poison. Any one integer may be right.
+    if (calls_.size() == 1 && is_integer(spec.dtype)) continue;
     std::vector<Index> left = calls_.front().unwritten(spec);
     for (std::size_t i = 1; i < calls_.size() && !left.empty(); ++i) {
       std::vector<Index> both;
@@ -209,7 +214,20 @@ CaseResult Trial::judge() const {
   result.input_hash = hash_tensors(inputs_);
   judge_calls(result);
   if (warm_up_) heed_warm_up(result);
-  set_status(inputs_, inputs_, expectations_, result);
+  for (Finding& finding : result.findings) {
+    if (case_.far.empty()) break;
+    finding.kind = Kind::offset;
+    finding.message = fmt::format("goes wrong where offsets into {} pass 2^31 elements: {}",
+                                  case_.far, finding.message);
+  }
+  result.is_far = !case_.far.empty();
+  if (kernel_.deterministic) result.output_hash = hash_tensors(calls_.front().outputs());
+  // A few scales or indices may well be alike.
+  Tensors essential;
+  for (const TensorSpec& spec : signature_.inputs) {
+    if (!spec.is_auxiliary) essential.assign(spec.name, inputs_[spec.name]);
+  }
+  set_status(inputs_, essential, expectations_, result);
   result.seconds = seconds_ + stopwatch.seconds();
   return result;
 }

@@ -13,6 +13,8 @@ struct Operator {
   Fixtures fixtures;
   std::function<Tensors(const Case&, const Tensors& inputs)> reference;
   std::function<Expectations(const Case&, const Tensors& inputs)> expectations;
+  /// In place of `expectations`, where the outputs hold choices or codes.
+  std::function<Ruling(const Case&, const Tensors& inputs, const Tensors& outputs)> rule;
 };
 
 const std::vector<Operator>& all_operators();

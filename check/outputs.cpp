@@ -25,7 +25,11 @@ std::string why_it_cannot_fail(const Tensors& inputs, const Tensors& essential,
   for (const auto& [name, tensor] : essential) {
     if (std::string reason = degeneracy(name, tensor); !reason.empty()) return reason;
   }
-  if (!rejects(first, filled_like(first, 0))) return "an output of zeros would pass";
+  // Along an axis of size 1, 0 can be the very answer, as it is for a log softmax.
+  const bool zero_is_due = first.reference.shape.back() == 1 && essential.size() > 0 &&
+                           is_the_answer(first, std::vector<double>(first.reference.size()));
+  if (!zero_is_due && !rejects(first, filled_like(first, 0)))
+    return "an output of zeros would pass";
 
   const auto* reference = first.reference.as<const double>();
   const auto [least, most] = std::minmax_element(reference, reference + first.reference.size());
@@ -62,14 +66,33 @@ void judge_numerics(const Signature& signature, const Expectations& expectations
   }
 }
 
+void judge_by_rule(const Operator& op, const Case& c, const Signature& signature,
+                   const Tensors& inputs, const Tensors& outputs, CaseResult& result) {
+  const auto [mismatch, expected, expectations] = op.rule(c, inputs, outputs);
+  const std::string& name = mismatch ? mismatch->tensor : signature.outputs[0].name;
+  result.measurements.push_back(
+      {name,
+       {{"wrong elements", mismatch ? static_cast<double>(mismatch->elements.size()) : 0, 0}}});
+  if (mismatch)
+    add_finding(result, describe(mismatch->kind, mismatch->message, signature.output(name),
+                                 mismatch->elements, outputs[name], expected[name]));
+  judge_numerics(signature, expectations, outputs, result);
+  if (result.findings.empty() && std::ranges::all_of(inputs, [](const NamedTensor& input) {
+        return !degeneracy(input.name, input.tensor).empty();
+      })) {
+    result.reason = degeneracy(inputs.begin()->name, inputs.begin()->tensor);
+  }
+}
+
 void set_status(const Tensors& inputs, const Tensors& essential, const Expectations& expectations,
                 CaseResult& result) {
   if (!result.findings.empty()) {
     result.status = Status::failed;
+    result.reason.clear();
   } else if (!expectations.empty()) {  // probes are degenerate by design
     result.reason = why_it_cannot_fail(inputs, essential, expectations.front());
-    if (!result.reason.empty()) result.status = Status::mistrusted;
   }
+  if (result.findings.empty() && !result.reason.empty()) result.status = Status::mistrusted;
 }
 
 }  // namespace opdiff

@@ -79,6 +79,16 @@ class PlanMaker {
         }
       }
       if (states_no_path && !paths.empty()) own.statement.paths = paths;
+      if (own.statement.paths.empty() && !op.definition.usual_path.empty())
+        own.statement.paths = {std::string(op.definition.usual_path)};
+      // Of several operators, those that have none of the paths are left out.
+      const auto is_taken = [&](const std::string& path) {
+        return op.definition.takes(find_path(path));
+      };
+      if (kernels.size() > 1 && states_no_path && !own.statement.paths.empty()) {
+        std::erase_if(own.statement.paths, std::not_fn(is_taken));
+        if (own.statement.paths.empty()) continue;
+      }
       target.kernels.push_back(adopt(op, own));
     }
     const std::size_t first = plan_.sections.size();

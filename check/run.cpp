@@ -1,5 +1,6 @@
 #include <opdiff/check/run.h>
 
+#include <opdiff/check/history.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/simd.h>
 #include <opdiff/core/threads.h>
@@ -7,8 +8,34 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 namespace opdiff {
+namespace {
+
+/// For each tensor that the kernel takes with any strides, two small cases with that tensor spread
+/// over more than 2^31 elements.
+void add_far_cases(SectionPlan& plan) {
+  const Statement& statement = plan.kernel.statement;
+  std::map<std::string, Index> counts;
+  std::vector<Case> cases = plain_cases(plan, largest_size, 0x1p22);
+  // The later ones have more sizes above 1.
+  for (auto c = cases.rbegin(); c != cases.rend() && statement.far; ++c) {
+    const Signature signature = statement.layout.arrange(plan.op->definition.signature(*c), *c);
+    for (const auto* side : {&signature.inputs, &signature.outputs}) {
+      for (const TensorSpec& spec : *side) {
+        if (!statement.layout.is_strided(spec, signature) || !can_be_far(spec) ||
+            counts[spec.name]++ >= 2)
+          continue;
+        plan.cases.emplace_back(*c).far = spec.name;
+      }
+    }
+  }
+  if (counts.empty())
+    plan.gaps.emplace_back("offsets past 2^31, which take a kernel that states strided");
+}
+
+}  // namespace
 
 Index Plan::case_count() const {
   Index count = 0;
@@ -37,14 +64,17 @@ SectionPlan plan_section(const std::string& target, const Operator& op, const Ke
       signatures.push_back(layout.arrange(op.definition.signature(c), c));
     layout.require_known(signatures);
   }
-  return {target,
-          &op,
-          kernel,
-          suite.path,
-          std::move(planned.cases),
-          suite.tier == Tier::quick ? 2 : 3,
-          true,
-          std::move(planned.gaps)};
+  SectionPlan plan{target,
+                   &op,
+                   kernel,
+                   suite.path,
+                   std::move(planned.cases),
+                   suite.tier == Tier::quick ? 2 : 3,
+                   true,
+                   std::move(planned.gaps)};
+  plan.checks_history = true;
+  if (suite.tier == Tier::full) add_far_cases(plan);
+  return plan;
 }
 
 Plan empty_plan() {

@@ -1,5 +1,7 @@
 #include <opdiff/check/section.h>
 
+#include <opdiff/check/history.h>
+#include <opdiff/check/invariance.h>
 #include <opdiff/check/judge.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/core/threads.h>
@@ -64,7 +66,7 @@ void run_batch(const SectionPlan& plan, std::span<const Case> cases, const WarmU
 
 /// Lower is a better account of the fault. A broken guard explains wrong values; then come the
 /// probes in their order, a named kind before the catch-all `layout`. Where nothing is named, the
-/// numeric statistics say more than a probe that could not be read.
+/// numeric statistics say more than a probe that could not be read. Far offsets are blamed last.
 auto rank_of(const Finding& finding, const CaseResult& result, const Fixtures& fixtures) {
   const std::vector<Kind> guards = {Kind::crash, Kind::out_of_bounds, Kind::input_modified,
                                     Kind::unwritten};
@@ -74,7 +76,7 @@ auto rank_of(const Finding& finding, const CaseResult& result, const Fixtures& f
   };
   const Index symptom = (place(symptoms, finding.kind) + 1) % (std::ssize(symptoms) + 1);
   const bool unread_probe = finding.kind == Kind::unexplained && result.measurements.empty();
-  return std::tuple(place(guards, finding.kind), symptom, unread_probe,
+  return std::tuple(result.is_far, place(guards, finding.kind), symptom, unread_probe,
                     place(fixtures.input_names(), result.inputs), finding.kind == Kind::layout,
                     finding.worst.size() < 5);
 }
@@ -163,6 +165,8 @@ Section conclude(const SectionPlan& plan, std::vector<CaseResult> results) {
 Section run_section(const SectionPlan& plan, const std::function<void(Index)>& on_progress) {
   const Stopwatch stopwatch;
   const std::vector<WarmUp> warm_ups = plan_warm_ups(plan);
+  std::optional<Canaries> canaries;
+  if (plan.checks_history) canaries.emplace(plan);
   std::vector<CaseResult> results(plan.cases.size());
   for (std::size_t done = 0; done < plan.cases.size();) {
     const std::span<const Case> rest = std::span(plan.cases).subspan(done);
@@ -171,7 +175,19 @@ Section run_section(const SectionPlan& plan, const std::function<void(Index)>& o
     done += count;
     if (on_progress) on_progress(count);
   }
+  const std::vector<CaseResult> changed =
+      canaries ? canaries->changed() : std::vector<CaseResult>();
+  results.insert(results.end(), changed.begin(), changed.end());
   Section section = conclude(plan, std::move(results));
+  if (!changed.empty()) {
+    // It explains the other findings, none of which may reproduce alone.
+    std::erase_if(section.causes,
+                  [](const Cause& cause) { return cause.finding.kind == Kind::nondeterminism; });
+    section.causes.insert(section.causes.begin(),
+                          {changed[0].findings[0], changed[0].text, std::ssize(changed)});
+  }
+  if (plan.whole_suite && plan.kernel.statement.invariant)
+    section.invariance = check_invariance(plan);
   section.seconds = stopwatch.seconds();
   return section;
 }

@@ -17,6 +17,7 @@ struct SectionPlan {
   bool whole_suite = true;           ///< false if the cases were given one by one
   std::vector<std::string> gaps;     ///< what the plan could not cover
   std::vector<std::string> options;  ///< what a command needs, besides the case, to reproduce it
+  bool checks_history = false;       ///< whether some cases also run before and after the rest
   bool complete = true;              ///< if not, it cannot pass
 };
 

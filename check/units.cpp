@@ -1,5 +1,7 @@
 #include <opdiff/check/units.h>
 
+#include <opdiff/check/history.h>
+#include <opdiff/check/invariance.h>
 #include <opdiff/check/judge.h>
 
 #include <cstdlib>
@@ -18,6 +20,7 @@ std::string name_of(const Case& c) {
             (value[0] == '-' ? "minus" + value.substr(1) : value);
   }
   name += '_' + c.inputs + (c.part == 0 ? "" : std::to_string(c.part));
+  if (!c.far.empty()) name += "_far_" + c.far;
   for (char& letter : name) {
     if (letter == '.') letter = 'p';
     if (letter == '-' || letter == '+') letter = '_';
@@ -35,6 +38,28 @@ Section judge_coverage(const SectionPlan& section) {
     if (status == Status::passed || status == Status::failed) judged.insert(c.inputs);
   }
   return conclude(section, std::move(results));
+}
+
+/// Some of the cases, between two runs of a few.
+Section judge_history(const SectionPlan& section) {
+  SectionPlan shorter = section;
+  shorter.cases = plain_cases(section, 24, 0x1p28);
+  shorter.kernel.statement.invariant = false;
+  const Canaries canaries(shorter);
+  for (const Case& c : shorter.cases) judge_case(*section.op, section.kernel, c, 1);
+  Section result = conclude(shorter, canaries.changed());
+  result.not_covered.clear();
+  if (result.causes.empty()) result.verdict = Verdict::passed;
+  return result;
+}
+
+/// As a test of its own, invariance passes or fails.
+Section judge_invariance(const SectionPlan& plan) {
+  Section section{plan.target, plan.op->definition.name, std::string(plan.path.name)};
+  const Invariance& invariance = section.invariance.emplace(check_invariance(plan));
+  if (invariance.comparisons > 0)
+    section.verdict = invariance.differences > 0 ? Verdict::failed : Verdict::passed;
+  return section;
 }
 
 }  // namespace
@@ -65,6 +90,11 @@ std::vector<Unit> split_into_units(const Plan& plan) {
                             false});
       });
     }
+    add(name_of({.path = section.path, .inputs = "history"}), false,
+        [&section] { return judge_history(section); });
+    if (section.kernel.statement.invariant)
+      add(name_of({.path = section.path, .inputs = "invariance"}), false,
+          [&section] { return judge_invariance(section); });
     add(name_of({.path = section.path, .inputs = "coverage"}), false,
         [&section] { return judge_coverage(section); });
   }

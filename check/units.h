@@ -13,7 +13,8 @@ struct Unit {
   bool is_error = false;  ///< whether it only throws what is wrong with a statement
 };
 
-/// A unit for each case, and one for each section that fails if skips leave a whole probe or family
+/// A unit for each case. Each section also has one for dependence on earlier calls, one for
+/// invariance if that is asked for, and one that fails if skips leave a whole probe or family
 /// unjudged. Each can run alone, in a process of its own.
 std::vector<Unit> split_into_units(const Plan& plan);
 

@@ -4,6 +4,7 @@
 #include <opdiff/check/run.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
+#include <opdiff/core/values.h>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -11,8 +12,10 @@
 namespace opdiff {
 namespace {
 
-Path path_of(const Statement& statement, const Tensor& first) {
+Path path_of(const Definition& definition, const Statement& statement, const Tensor& first) {
   if (statement.paths.size() > 1) throw UsageError("one result is judged on one path");
+  if (statement.paths.empty() && !definition.usual_path.empty())
+    return find_path(definition.usual_path);
   return statement.paths.empty() ? plain_path_of(first.dtype) : find_path(statement.paths[0]);
 }
 
@@ -41,13 +44,14 @@ Tensor in_usual_order(const Layout& layout, const TensorSpec& spec, Tensor tenso
 class Reading {
  public:
   Reading(const Definition& definition, const Statement& statement, const GivenInputs& given,
-          std::size_t results)
+          const std::vector<Returned>& results)
       : definition_(definition), statement_(statement), results_(results) {
     statement.validate(definition);
     if (given.in_order.empty() && given.by_name.size() == 0)
       throw UsageError("no inputs were given");
-    c = {definition.name, path_of(statement, given.in_order.empty() ? given.by_name.begin()->tensor
-                                                                    : given.in_order[0])};
+    c = {definition.name,
+         path_of(definition, statement,
+                 given.in_order.empty() ? given.by_name.begin()->tensor : given.in_order[0])};
     c.inputs = "given";
     for (const FieldDescription& field : definition.fields) {
       if (field.role == Field::Role::size) assign(c.settings, field.name, "1");
@@ -84,7 +88,7 @@ class Reading {
   }
 
   void infer(const Tensors& tensors) {
-    c.settings = definition_.infer(c.settings, tensors, results_);
+    c.settings = definition_.infer(c.settings, tensors, results_.size());
     restate();
   }
 
@@ -129,12 +133,33 @@ class Reading {
         assign(c.settings, read.emplace_back(field->name), std::to_string(tensor.shape[axis]));
       }
     }
+    read_sizes_of_results(read);
     restate();
+  }
+
+  /// Such as the k of a top-k, which no input shows.
+  void read_sizes_of_results(std::vector<std::string> read) {
+    const Signature plain = definition_.signature(c);
+    for (const TensorSpec& spec : plain.inputs)
+      read.insert(read.end(), spec.sizes.begin(), spec.sizes.end());
+    for (std::size_t i = 0; i < std::min(results_.size(), plain.outputs.size()); ++i) {
+      const TensorSpec& spec = plain.outputs[i];
+      const Tensor tensor =
+          in_usual_order(statement_.layout, spec,
+                         results_[i].tensor.value_or(Tensor{.shape = {0}, .strides = {0}}));
+      for (std::size_t axis = 0;
+           axis < spec.sizes.size() && tensor.rank() == spec.sizes.size() && tensor.size() > 0;
+           ++axis) {
+        const std::string& name = spec.sizes[axis];
+        if (definition_.find(name) != nullptr && !contains(read, name))
+          assign(c.settings, read.emplace_back(name), std::to_string(tensor.shape[axis]));
+      }
+    }
   }
 
   /// Only the path's own operands must have its format: the reference reads the rest as they are.
   void conform(const TensorSpec& spec, const Tensor& given) {
-    Tensor tensor = inputs[spec.name];
+    Tensor tensor = taken_as(spec.dtype, inputs[spec.name]);
     if (spec.axes[0] == "batch" && tensor.shape[0] == 1) {
       tensor.shape[0] = spec.shape[0];
       tensor.strides[0] = 0;
@@ -147,8 +172,8 @@ class Reading {
                           .permute(statement_.layout.order_of(spec))
                           .shape));
     }
-    const bool is_operand =
-        !is_integer(spec.dtype) && !contains(definition_.optional_inputs(), spec.name);
+    const bool is_index = is_integer(spec.dtype) && spec.dtype != DType::uint8;
+    const bool is_operand = !is_index && !contains(definition_.optional_inputs(), spec.name);
     if (is_operand ? tensor.dtype != spec.dtype
                    : is_integer(tensor.dtype) != is_integer(spec.dtype)) {
       throw UsageError(fmt::format("{} has dtype {}, but the path {} takes {}", spec.name,
@@ -159,15 +184,29 @@ class Reading {
 
   const Definition& definition_;
   const Statement& statement_;
-  std::size_t results_;
+  const std::vector<Returned>& results_;
 };
 
 }  // namespace
 
+Tensors reference_of(const Operator& op, const Statement& statement, const GivenInputs& inputs) {
+  const std::vector<Returned> no_results;
+  const Reading reading(op.definition, statement, inputs, no_results);
+  statement.layout.require_known({reading.signature});
+  const Tensors all = op.reference(reading.c, reading.inputs);
+  Tensors results;
+  for (const TensorSpec& spec : reading.signature.outputs) {
+    const Tensor& result = all[spec.name];
+    results.assign(spec.name, (is_integer(spec.dtype) ? converted(result, spec.dtype) : result)
+                                  .permute(statement.layout.order_of(spec)));
+  }
+  return results;
+}
+
 Report verify(const Operator& op, const Statement& statement, const GivenInputs& inputs,
               const std::vector<Returned>& results) {
   const Stopwatch stopwatch;
-  const Reading reading(op.definition, statement, inputs, results.size());
+  const Reading reading(op.definition, statement, inputs, results);
   const Signature& signature = reading.signature;
   statement.layout.require_known({signature});
   if (results.size() != signature.outputs.size()) {
@@ -182,7 +221,7 @@ Report verify(const Operator& op, const Statement& statement, const GivenInputs&
     const Tensor like{nullptr, spec.dtype, spec.shape, spec.shape};
     if (const auto& given = results[i].tensor) {
       const Tensor tensor = in_usual_order(statement.layout, spec, *given);
-      outputs.assign(spec.name, tensor);
+      outputs.assign(spec.name, taken_as(spec.dtype, tensor));
       if (!misfit(spec.name, {tensor}, like)) continue;
     }
     // Said in the caller's own order of axes.
@@ -191,13 +230,26 @@ Report verify(const Operator& op, const Statement& statement, const GivenInputs&
   }
   Expectations expectations;
   if (result.findings.empty()) {
-    expectations = op.expectations(reading.c, reading.inputs);
-    judge_numerics(signature, expectations, outputs, result);
+    if (op.definition.blank) {
+      for (const TensorSpec& spec : signature.outputs)
+        outputs.assign(spec.name, copy_of(outputs[spec.name]));
+      op.definition.blank(reading.c, reading.inputs, outputs);
+    }
+    if (op.rule) {
+      judge_by_rule(op, reading.c, signature, reading.inputs, outputs, result);
+    } else {
+      expectations = op.expectations(reading.c, reading.inputs);
+      judge_numerics(signature, expectations, outputs, result);
+    }
   }
-  // A bias of zeros or a scale of 1 is no reason to doubt the rest.
+  // A bias of zeros or weights of 1 are no reason to doubt the rest.
   Tensors essential;
   for (const auto& [name, tensor] : reading.inputs) {
-    if (!contains(op.definition.optional_inputs(), name)) essential.assign(name, tensor);
+    const TensorSpec& spec = signature.input(name);
+    const bool is_parameter =
+        spec.is_auxiliary || (spec.shape.size() == 1 && !is_integer(spec.dtype));
+    if (!is_parameter && !contains(op.definition.optional_inputs(), name))
+      essential.assign(name, tensor);
   }
   set_status(reading.inputs, essential, expectations, result);
   result.seconds = stopwatch.seconds();

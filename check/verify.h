@@ -18,4 +18,7 @@ struct GivenInputs {
 Report verify(const Operator& op, const Statement& statement, const GivenInputs& inputs,
               const std::vector<Returned>& results);
 
+/// What those inputs are held to: the results in fp64, but for indices and packed codes.
+Tensors reference_of(const Operator& op, const Statement& statement, const GivenInputs& inputs);
+
 }  // namespace opdiff

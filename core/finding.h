@@ -51,4 +51,12 @@ struct Finding {
   std::string cluster;              ///< how many elements are wrong, and where they lie
 };
 
+/// A fact about an output that differs from the reference's, before it is made a `Finding`.
+struct Mismatch {
+  Kind kind;
+  std::string message;
+  std::string tensor;
+  std::vector<Index> elements;  ///< the wrong ones, counted in row-major order
+};
+
 }  // namespace opdiff

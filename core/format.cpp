@@ -48,7 +48,7 @@ double Format::smallest_normal() const {
 
 double Format::epsilon() const { return std::ldexp(1.0, -mantissa_bits); }
 
-bool is_integer(DType dtype) { return dtype == DType::int32 || dtype == DType::int64; }
+bool is_integer(DType dtype) { return dtype >= DType::int32; }
 
 const Format& format_of(DType dtype) {
   if (is_integer(dtype)) {
@@ -58,17 +58,19 @@ const Format& format_of(DType dtype) {
 }
 
 std::string_view name_of(DType dtype) {
+  if (dtype == DType::uint8) return "uint8";
   if (is_integer(dtype)) return dtype == DType::int32 ? "int32" : "int64";
   return all_formats()[static_cast<std::size_t>(dtype)].name;
 }
 
 DType find_dtype(std::string_view name) {
   std::vector<std::string_view> names;
-  for (int i = 0; i <= static_cast<int>(DType::int64); ++i) names.push_back(name_of(DType(i)));
+  for (int i = 0; i <= static_cast<int>(DType::uint8); ++i) names.push_back(name_of(DType(i)));
   return static_cast<DType>(choose("dtype", name, names));
 }
 
 std::size_t size_of(DType dtype) {
+  if (dtype == DType::uint8) return 1;
   if (is_integer(dtype)) return dtype == DType::int32 ? 4 : 8;
   return format_of(dtype).bytes;
 }

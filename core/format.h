@@ -21,6 +21,7 @@ enum class DType : std::uint8_t {
   e8m0,
   int32,
   int64,
+  uint8,  ///< also two e2m1 codes, the first in the low half
 };
 
 /// How a format spends its special codes.

@@ -101,6 +101,15 @@ Index Random::below(Index index, Index bound) const {
 
 double Random::sign(Index index) const { return uniform(index) < 0.5 ? -1 : 1; }
 
+std::vector<Index> Random::shuffled(Index count) const {
+  std::vector<Index> order(count);
+  for (Index i = 0; i < count; ++i) {
+    order[i] = i;
+    std::swap(order[i], order[below(i, i + 1)]);
+  }
+  return order;
+}
+
 void Random::fill_uniform(Index first, Index count, double* values) const {
   HWY_DYNAMIC_DISPATCH(draw_uniform)(key_, first, count, values);
 }

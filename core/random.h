@@ -21,6 +21,9 @@ class Random {
   [[nodiscard]] double uniform(Index index) const;            ///< in (0, 1)
   [[nodiscard]] double sign(Index index) const;               ///< -1 or 1
 
+  /// The numbers in [0, count), in a random order.
+  [[nodiscard]] std::vector<Index> shuffled(Index count) const;
+
   /// `uniform` for the indices [first, first + count).
   void fill_uniform(Index first, Index count, double* values) const;
   /// The standard normal quantiles, to 0.2%, of what `fill_uniform` gives.

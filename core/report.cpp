@@ -15,6 +15,23 @@ double Statistic::share() const {
   return std::isnan(share) ? std::numeric_limits<double>::infinity() : share;
 }
 
+std::string Invariance::summary() const {
+  if (comparisons == 0) return "invariance was not checked: " + example;
+  if (differences == 0)
+    return "invariant to batch size and padding in " + counted(comparisons, "comparison");
+  return "not invariant in " + std::to_string(differences) + " of " +
+         counted(comparisons, "comparison") + ": " + example;
+}
+
+std::optional<bool> Report::invariant() const {
+  bool is_whole = !sections.empty();
+  for (const Section& section : sections) {
+    if (section.invariance && section.invariance->differences > 0) return false;
+    is_whole &= section.invariance && section.invariance->comparisons > 0;
+  }
+  return is_whole ? std::optional(true) : std::nullopt;
+}
+
 Index Section::count(Status status) const {
   return std::ranges::count(results, status, &CaseResult::status);
 }

@@ -52,7 +52,9 @@ struct CaseResult {
   std::vector<Measurement> measurements;
   bool repeats_differ = false;
   double seconds = 0;
-  Settings details;  ///< as the kernel gave them
+  Settings details;         ///< as the kernel gave them
+  std::string output_hash;  ///< if the kernel is declared deterministic
+  bool is_far = false;      ///< whether offsets passed 2^31
 };
 
 /// In the order of the exit statuses.
@@ -64,6 +66,16 @@ struct Cause {
   std::string case_text;
   Index cases = 0;   ///< how many show this kind
   Settings details;  ///< of that case
+};
+
+/// Whether a row's bits stay the same whatever else is in the batch. It has no part in a verdict.
+struct Invariance {
+  Index comparisons = 0;
+  Index differences = 0;
+  std::string example;  ///< of a difference; with no comparisons, why there were none
+
+  /// One sentence.
+  [[nodiscard]] std::string summary() const;
 };
 
 /// One operator on one path of one target.
@@ -78,6 +90,8 @@ struct Section {
   double seconds = 0;
   Settings identity;                 ///< of the kernel
   std::vector<std::string> options;  ///< what a command needs, besides the case, to reproduce it
+
+  std::optional<Invariance> invariance;  ///< if it was asked for
 
   [[nodiscard]] Index count(Status status) const;
   /// The largest share of a limit that any passing case used.
@@ -101,6 +115,8 @@ struct Report {
 
   [[nodiscard]] Verdict verdict() const;
   [[nodiscard]] Index count(Status status) const;
+  /// Empty if it was not asked for, or if some section could compare nothing and none differed.
+  [[nodiscard]] std::optional<bool> invariant() const;
   /// Of all the sections' causes, most likely first.
   [[nodiscard]] std::vector<Kind> kinds() const;
   /// One sentence on why it did not pass; empty if it did.

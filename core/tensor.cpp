@@ -65,7 +65,9 @@ std::vector<Index> evenly_spaced(Index size, Index count) {
 }
 
 Storage::Storage(std::size_t size)
-    : block_(::operator new(size + alignment), ::operator delete), size_(size) {
+    : block_(::operator new(size + alignment), [](void* block) { ::operator delete(block); }),
+      size_(size),
+      extents_{{0, size}} {
   void* start = block_.get();
   std::size_t space = size + alignment;
   data_ = static_cast<std::byte*>(std::align(alignment, size, start, space));
@@ -74,6 +76,16 @@ Storage::Storage(std::size_t size)
   if (std::align(huge_page, huge_page, start, space) != nullptr) {
     madvise(start, space - (space % huge_page), MADV_HUGEPAGE);
   }
+}
+
+Storage::Storage(std::size_t size, std::vector<Extent> extents)
+    : size_(size), extents_(std::move(extents)) {
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED)
+    throw UsageError(fmt::format("cannot reserve {} bytes of address space", size));
+  block_.reset(start, [size](void* block) { munmap(block, size); });
+  data_ = static_cast<std::byte*>(start);
 }
 
 Tensor Tensor::empty(DType dtype, const Shape& shape) {
@@ -171,6 +183,24 @@ Tensor broadcast(Tensor tensor, const Shape& shape) {
   tensor.shape = shape;
   tensor.strides.assign(shape.size(), 0);
   return tensor;
+}
+
+std::vector<Index> differing_elements(const Tensor& left, const Tensor& right) {
+  const Tensor a = contiguous(left);
+  const Tensor b = contiguous(right);
+  std::vector<Index> elements;
+  if (std::memcmp(a.data, b.data, a.bytes()) == 0) return elements;
+  const std::size_t width = size_of(a.dtype);
+  for (Index i = 0; i < a.size(); ++i) {
+    if (std::memcmp(a.data + (i * width), b.data + (i * width), width) != 0) elements.push_back(i);
+  }
+  return elements;
+}
+
+void clear(const Tensor& tensor) {
+  std::uint64_t zero = 0;
+  copy_elements(broadcast({reinterpret_cast<std::byte*>(&zero), tensor.dtype}, tensor.shape),
+                tensor);
 }
 
 void Tensors::assign(std::string name, Tensor tensor) {

@@ -28,15 +28,28 @@ std::vector<Index> evenly_spaced(Index size, Index count);
 /// Uninitialised host memory, aligned to 256 bytes like a CUDA allocation.
 class Storage {
  public:
+  /// Some bytes of it.
+  struct Extent {
+    std::size_t offset;
+    std::size_t size;
+  };
+
   explicit Storage(std::size_t size);
+  /// Only the extents are meant to be touched. The rest reads as zeros, and takes no memory.
+  Storage(std::size_t size, std::vector<Extent> extents);
+
+  /// What a copy must carry: all of it, unless it is sparse.
+  [[nodiscard]] const std::vector<Extent>& extents() const { return extents_; }
+  [[nodiscard]] bool is_sparse() const { return extents_[0].size < size_; }
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:
-  std::unique_ptr<void, void (*)(void*)> block_;
+  std::shared_ptr<void> block_;
   std::byte* data_;
   std::size_t size_;
+  std::vector<Extent> extents_;
 };
 
 /// A strided view, laid out as DLPack's. Copies share the elements.
@@ -96,6 +109,12 @@ Tensor take(const std::vector<Index>& indices, const Tensor& tensor, std::size_t
 
 /// The view that has the first element of `tensor` at every index of `shape`.
 Tensor broadcast(Tensor tensor, const Shape& shape);
+
+/// The elements whose bits differ, in row-major order.
+std::vector<Index> differing_elements(const Tensor& left, const Tensor& right);
+
+/// Sets every bit of its elements to 0.
+void clear(const Tensor& tensor);
 
 struct NamedTensor {
   std::string name;

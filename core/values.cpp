@@ -17,6 +17,8 @@ void store(const Conversion& conversion, const double* values, std::byte* target
     std::copy_n(values, count, reinterpret_cast<std::int64_t*>(target));
   } else if (conversion.dtype == DType::int32) {
     std::copy_n(values, count, reinterpret_cast<std::int32_t*>(target));
+  } else if (conversion.dtype == DType::uint8) {
+    std::copy_n(values, count, reinterpret_cast<std::uint8_t*>(target));
   } else {
     encode(conversion, values, target, count);
   }
@@ -30,6 +32,8 @@ void read_values(const Tensor& tensor, double* values) {
     std::copy_n(source.as<const std::int64_t>(), source.size(), values);
   } else if (source.dtype == DType::int32) {
     std::copy_n(source.as<const std::int32_t>(), source.size(), values);
+  } else if (source.dtype == DType::uint8) {
+    std::copy_n(source.as<const std::uint8_t>(), source.size(), values);
   } else {
     decode(source.dtype, source.data, values, source.size());
   }
@@ -89,6 +93,35 @@ Tensor converted(const Tensor& tensor, DType dtype) {
     }
   });
   return result;
+}
+
+Tensor pack_fp4(const Tensor& codes, std::size_t axis) {
+  const Tensor source = contiguous(codes);
+  Shape shape = codes.shape;
+  shape[axis] /= 2;
+  Tensor bytes = Tensor::empty(DType::uint8, shape);
+  const Index run = bytes.strides[axis];
+  for (Index start = 0, size = bytes.size(); start < size; start += run) {
+    const std::byte* low = source.data + (2 * start);
+    for (Index i = 0; i < run; ++i) bytes.data[start + i] = low[i] | (low[run + i] << 4);
+  }
+  return bytes;
+}
+
+Tensor unpack_fp4(const Tensor& bytes, std::size_t axis) {
+  const Tensor source = contiguous(bytes);
+  Shape shape = bytes.shape;
+  shape[axis] *= 2;
+  Tensor codes = Tensor::empty(DType::e2m1, shape);
+  const Index run = codes.strides[axis];
+  for (Index start = 0, size = bytes.size(); start < size; start += run) {
+    std::byte* low = codes.data + (2 * start);
+    for (Index i = 0; i < run; ++i) {
+      low[i] = source.data[start + i] & std::byte{15};
+      low[run + i] = source.data[start + i] >> 4;
+    }
+  }
+  return codes;
 }
 
 }  // namespace opdiff

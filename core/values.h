@@ -29,4 +29,8 @@ Tensor generate_tensor(DType dtype, const Shape& shape, const Generator& generat
 /// A contiguous copy in another format, rounded once.
 Tensor converted(const Tensor& tensor, DType dtype);
 
+/// e2m1 codes, two to a byte along `axis`, whose size must be even.
+Tensor pack_fp4(const Tensor& codes, std::size_t axis);
+Tensor unpack_fp4(const Tensor& bytes, std::size_t axis);
+
 }  // namespace opdiff

@@ -32,6 +32,8 @@ struct Narrow {
 using bf16 = Narrow<DType::bf16, std::uint16_t>;
 using fp16 = Narrow<DType::fp16, std::uint16_t>;
 using e4m3fn = Narrow<DType::e4m3fn, std::uint8_t>;
+using e5m2 = Narrow<DType::e5m2, std::uint8_t>;
+using e8m0 = Narrow<DType::e8m0, std::uint8_t>;
 
 /// The format of a C++ type. One that is not listed, such as uint16_t, stands for any format of its
 /// size.

@@ -49,6 +49,7 @@ std::string to_text(const Case& c) {
   std::string text = fmt::format("{} path={}", c.op, c.path.name);
   for (const auto& [name, value] : c.settings) text += fmt::format(" {}={}", name, value);
   text += fmt::format(" inputs={}", c.inputs);
+  if (!c.far.empty()) text += " far=" + c.far;
   if (c.part != 0) text += fmt::format(" part={}", c.part);
   return text + fmt::format(" seed={}", c.seed);
 }
@@ -71,6 +72,8 @@ Case parse_case(std::string_view text) {
       c.path = find_path(setting.value);
     } else if (setting.name == "inputs") {
       c.inputs = setting.value;
+    } else if (setting.name == "far") {
+      c.far = setting.value;
     } else if (setting.name == "part") {
       c.part = parse_integer("part", setting.value, 0, largest_size);
     } else if (setting.name == "seed") {

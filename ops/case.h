@@ -36,6 +36,7 @@ struct Case {
   std::string inputs = "normal";  ///< an input family or a probe
   Index part = 0;                 ///< of a probe that needs several calls
   std::uint64_t seed = 0;
+  std::string far;  ///< a tensor whose offsets go past 2^31 elements, if any
 };
 
 /// One line, such as "gemm path=bf16 m=3 n=5 k=7 inputs=normal seed=0".

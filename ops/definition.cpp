@@ -1,8 +1,21 @@
 #include <opdiff/ops/definition.h>
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace opdiff {
+
+void detail::require_path(const std::string& op, const std::function<bool(const Path&)>& takes,
+                          const Path& path) {
+  if (takes(path)) return;
+  std::vector<std::string_view> plain;
+  for (const Path& other : all_paths()) {
+    if (other.name == other.plain && takes(other)) plain.push_back(other.name);
+  }
+  throw UsageError(fmt::format("{} has no path {}; it takes {} and their variants", op, path.name,
+                               fmt::join(plain, ", ")));
+}
 
 const FieldDescription* Definition::find(std::string_view field) const {
   const auto found = std::ranges::find(fields, field, &FieldDescription::name);

@@ -37,6 +37,15 @@ struct Definition {
   /// The settings with the options that a caller's inputs and number of results imply.
   std::function<Settings(const Settings&, const Tensors& inputs, std::size_t results)> infer;
 
+  /// Whether it has any meaning on that path.
+  std::function<bool(const Path&)> takes;
+  /// Zeroes the parts of the outputs that a kernel may fill as it likes. May be empty.
+  std::function<void(const Case&, const Tensors& inputs, const Tensors& outputs)> blank;
+  /// The size along which results do not depend on each other; empty if there is none.
+  std::function<std::string_view(const Settings&)> batch_size;
+  /// For an operator that rounds nothing: the path that holds where none is stated.
+  std::string_view usual_path;
+
   /// Null if there is none of that name.
   [[nodiscard]] const FieldDescription* find(std::string_view field) const;
   /// The inputs that options add. They come after the others, and are passed by name.
@@ -44,18 +53,29 @@ struct Definition {
 };
 
 namespace detail {
-template <class Op, class = void>
-constexpr bool resolves = false;
-template <class Op>
-constexpr bool resolves<Op, std::void_t<decltype(&Op::resolve)>> = true;
-template <class Op, class = void>
-constexpr bool infers = false;
-template <class Op>
-constexpr bool infers<Op, std::void_t<decltype(&Op::infer)>> = true;
+template <template <class> class Member, class Op, class = void>
+constexpr bool has = false;
+template <template <class> class Member, class Op>
+constexpr bool has<Member, Op, std::void_t<Member<Op>>> = true;
+
+// clang-format off
+template <class Op> using Resolve = decltype(&Op::resolve);
+template <class Op> using Infer = decltype(&Op::infer);
+template <class Op> using Takes = decltype(&Op::takes);
+template <class Op> using Blank = decltype(&Op::blank);
+template <class Op> using BatchSize = decltype(&Op::batch_size);
+template <class Op> using UsualPath = decltype(&Op::usual_path);
+// clang-format on
+
+/// Throws `UsageError`, naming the plain paths that the operator takes, unless this is one.
+void require_path(const std::string& op, const std::function<bool(const Path&)>& takes,
+                  const Path& path);
 }  // namespace detail
 
 /// `Op` has `name`, `summary`, `fields()`, `validate(path)` and `signature(path)`. It may have
-/// `infer(inputs, results)`, and `resolve(arguments)` to fill in what follows from the fields.
+/// `resolve(arguments)`, to fill in what follows from the fields, and what `Definition` explains:
+/// `infer(inputs, results)`, `blank(inputs, outputs)`, `batch_size()`, `usual_path`, and a static
+/// `takes(path)`, without which it takes every path but FP4's.
 template <class Op>
 Definition define(const Op& defaults = {}) {
   Definition definition;
@@ -67,7 +87,21 @@ Definition define(const Op& defaults = {}) {
                                  to_text(field.get()), field.needs_claim, field.shown_by_inputs,
                                  field.shown_with, field.adds});
   }
-  definition.validate = [defaults](const Settings& settings, const Path& path) {
+  definition.takes = [](const Path& path) { return !path.is_fp4(); };
+  if constexpr (detail::has<detail::Takes, Op>) definition.takes = Op::takes;
+  if constexpr (detail::has<detail::UsualPath, Op>) definition.usual_path = Op::usual_path;
+  if constexpr (detail::has<detail::Blank, Op>) {
+    definition.blank = [defaults](const Case& c, const Tensors& inputs, const Tensors& outputs) {
+      read(c.settings, defaults).blank(inputs, outputs);
+    };
+  }
+  definition.batch_size = [defaults]([[maybe_unused]] const Settings& settings) {
+    if constexpr (detail::has<detail::BatchSize, Op>) return read(settings, defaults).batch_size();
+    return std::string_view();
+  };
+  definition.validate = [defaults, takes = definition.takes](const Settings& settings,
+                                                             const Path& path) {
+    detail::require_path(std::string(defaults.name), takes, path);
     const Op op = read(settings, defaults);
     op.validate(path);
     op.signature(path).require_memory();
@@ -79,13 +113,13 @@ Definition define(const Op& defaults = {}) {
   definition.arguments = [defaults](const Settings& settings) {
     Op op = read(settings, defaults);
     Arguments arguments = arguments_of(op.fields());
-    if constexpr (detail::resolves<Op>) op.resolve(arguments);
+    if constexpr (detail::has<detail::Resolve, Op>) op.resolve(arguments);
     return arguments;
   };
   definition.infer = [defaults](const Settings& settings, [[maybe_unused]] const Tensors& inputs,
                                 [[maybe_unused]] std::size_t results) {
     Op op = read(settings, defaults);
-    if constexpr (detail::infers<Op>) op.infer(inputs, results);
+    if constexpr (detail::has<detail::Infer, Op>) op.infer(inputs, results);
     return write(op, defaults);
   };
   return definition;

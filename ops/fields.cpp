@@ -121,6 +121,10 @@ Field field(std::string_view name, std::optional<DType>& value, std::string_view
   return result;
 }
 
+Field padding_field(Index& pad) {
+  return shown_by_inputs(field("pad", pad, 0, "unused elements between rows, more in each tensor"));
+}
+
 void read_fields(std::string_view op, const Settings& settings, const std::vector<Field>& fields) {
   const std::string what = std::string(op) + " setting";
   for (const auto& [name, value] : settings) choose_named(what, name, fields).parse(value);

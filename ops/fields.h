@@ -42,6 +42,9 @@ Field field(std::string_view name, bool& value, std::string_view meaning);
 Field field(std::string_view name, std::optional<DType>& value, std::string_view meaning,
             const std::vector<DType>& choices = {DType::fp32, DType::bf16, DType::fp16});
 
+/// The option `pad`.
+Field padding_field(Index& pad);
+
 Field for_any_kernel(Field field);
 Field shown_by_inputs(Field field, std::string_view with = "");
 Field adding(std::vector<std::string_view> inputs, Field field);

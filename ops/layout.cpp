@@ -18,6 +18,7 @@ std::optional<std::size_t> find_axis(const TensorSpec& spec, const std::string& 
   for (std::size_t axis = 0; axis < spec.sizes.size(); ++axis) {
     const std::string& size = spec.sizes[axis];
     if (size == name || size.ends_with('_' + name) || spec.axes[axis] == name) return axis;
+    if (!spec.aliases.empty() && spec.aliases[axis] == name) return axis;
   }
   return {};
 }
@@ -37,12 +38,6 @@ std::vector<TensorSpec*> all_of(Signature& signature) {
 
 /// Activations and weights, as opposed to tables, scales and indices.
 bool is_main(const TensorSpec& spec) { return spec.shape.size() >= 2 && !spec.is_auxiliary; }
-
-bool is_strided(const Layout& layout, const TensorSpec& spec, const Signature& signature) {
-  return contains(layout.strided, spec.name) ||
-         (contains(layout.strided, "true") && is_main(spec) &&
-          !contains(signature.outputs, spec.name, &TensorSpec::name));
-}
 
 enum class Spacing : std::uint8_t { tight, padded, fused };
 
@@ -86,7 +81,33 @@ void put_results_in_place(const Layout& layout, Signature& signature) {
   }
 }
 
+Signature with_far_tensor(Signature signature, const Case& c) {
+  if (c.far.empty()) return signature;
+  TensorSpec* spec = find_named(signature.inputs, c.far);
+  if (spec == nullptr) spec = find_named(signature.outputs, c.far);
+  if (spec == nullptr || !can_be_far(*spec))
+    throw UsageError(fmt::format(
+        "far={} must name a tensor whose outermost axis has a size from 3 to 256", c.far));
+  const std::size_t axis = spec->order.empty() ? 0 : spec->order[0];
+  spec->own_strides = spec->strides();
+  spec->own_strides[axis] = (ceil_div(far_offset, spec->shape[axis] - 1) / 256 + 1) * 256 +
+                            ceil_div(spec->own_strides[axis], 256) * 256;
+  spec->far_axis = axis;
+  return signature;
+}
+
 }  // namespace
+
+bool can_be_far(const TensorSpec& spec) {
+  const Index size = spec.shape[spec.order.empty() ? 0 : spec.order[0]];
+  return is_main(spec) && spec.overwrites.empty() && size >= 3 && size <= 256;
+}
+
+bool Layout::is_strided(const TensorSpec& spec, const Signature& signature) const {
+  return contains(strided, spec.name) ||
+         (contains(strided, "true") && is_main(spec) &&
+          !contains(signature.outputs, spec.name, &TensorSpec::name));
+}
 
 bool Layout::is_stated() const {
   return !axes.empty() || !strided.empty() || !inplace.empty() || alignment != 0;
@@ -118,7 +139,7 @@ std::vector<std::size_t> Layout::order_of(const TensorSpec& spec) const {
 }
 
 Signature Layout::arrange(Signature signature, const Case& c) const {
-  if (!is_stated()) return signature;
+  if (!is_stated()) return with_far_tensor(std::move(signature), c);
   put_results_in_place(*this, signature);
   const auto spacing =
       static_cast<Spacing>(hash_text(to_text({c.op, c.path, c.settings, c.inputs})) % 3);
@@ -133,7 +154,7 @@ Signature Layout::arrange(Signature signature, const Case& c) const {
     }
     const auto width = static_cast<Index>(size_of(spec->dtype));
     const Index elements = ceil_div(step(), width);
-    const bool spaced = is_strided(*this, *spec, signature);
+    const bool spaced = is_strided(*spec, signature);
     if (spaced) {
       spec->own_strides =
           spaced_strides(*spec, spacing, elements, ++extra, alignment == 0 ? 1 : elements);
@@ -141,7 +162,7 @@ Signature Layout::arrange(Signature signature, const Case& c) const {
     // No more aligned than was asked for.
     if ((spaced || alignment != 0) && spacing != Spacing::tight) spec->offset = elements * width;
   }
-  return signature;
+  return with_far_tensor(std::move(signature), c);
 }
 
 Sweep Layout::multiples(const Signature& signature) const {
@@ -149,7 +170,7 @@ Sweep Layout::multiples(const Signature& signature) const {
   for (const auto* side : {&signature.inputs, &signature.outputs}) {
     for (const TensorSpec& spec : *side) {
       if (alignment == 0 || !is_main(spec) || spec.sizes.empty() || !spec.overwrites.empty() ||
-          is_strided(*this, spec, signature)) {
+          is_strided(spec, signature)) {
         continue;
       }
       const std::size_t innermost = (spec.order.empty() ? order_of(spec) : spec.order).back();

@@ -11,6 +11,12 @@ namespace opdiff {
 /// What every tensor starts at a multiple of, in bytes, unless a kernel states its own alignment.
 constexpr Index usual_alignment = 64;
 
+/// An offset that 32 signed bits cannot hold.
+constexpr Index far_offset = Index{1} << 31;
+
+/// Whether the tensor's outermost axis can be spread that far, by a stride that 32 bits do hold.
+bool can_be_far(const TensorSpec& spec);
+
 /// How a kernel wants its tensors in memory. It changes no value, so it is no part of a case.
 struct Layout {
   /// By tensor: its axes in the kernel's order. With no name: of every tensor that has those axes.
@@ -28,6 +34,8 @@ struct Layout {
   /// The tensor's axes in the kernel's order. Throws `UsageError` for an axis that it lacks.
   [[nodiscard]] std::vector<std::size_t> order_of(const TensorSpec& spec) const;
 
+  /// Whether the kernel takes any strides for that tensor.
+  [[nodiscard]] bool is_strided(const TensorSpec& spec, const Signature& signature) const;
   /// The case's tensors as this kernel gets them. A case always gets the same strides.
   [[nodiscard]] Signature arrange(Signature signature, const Case& c) const;
 

@@ -14,6 +14,7 @@ enum class Shortcut : std::uint8_t {
   eager_steps,         ///< the result of every step: scores, a scaled q, a product before its bias
   split_k_partials,    ///< the partial sums of a GEMM split along k
   narrow_accumulator,  ///< a long sum that is never moved to fp32
+  approximate_functions,  ///< tanh and activations good to about 11 bits
 };
 
 /// A precision path: the formats, and every place where rounding is allowed.
@@ -27,7 +28,14 @@ struct Path {
   std::string_view summary;
 
   [[nodiscard]] bool admits(Shortcut shortcut) const;
-  [[nodiscard]] bool is_fp8() const { return size_of(storage) == 1; }
+  [[nodiscard]] bool is_fp8() const { return !is_unquantised() && !is_fp4(); }
+  [[nodiscard]] bool is_fp4() const { return storage == DType::e2m1; }
+  /// Whether its inputs have 16 bits or more.
+  [[nodiscard]] bool is_unquantised() const { return size_of(storage) > 1; }
+  /// Whether it has 16-bit inputs, and lets that kind of value be rounded to them.
+  [[nodiscard]] bool rounds(Shortcut shortcut) const {
+    return size_of(storage) == 2 && admits(shortcut);
+  }
 };
 
 const std::vector<Path>& all_paths();

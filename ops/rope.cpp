@@ -1,5 +1,6 @@
 #include <opdiff/ops/rope.h>
 
+#include <opdiff/core/portable.h>
 #include <opdiff/core/values.h>
 
 #include <fmt/format.h>
@@ -22,6 +23,32 @@ std::vector<Rope::Operand> Rope::operands() const {
   return result;
 }
 
+double Rope::slowdown(Index pair, double frequency) const {
+  if (scaling == Scaling::none) return 1;
+  const double span = static_cast<double>(original_max_position) / (2 * std::numbers::pi);
+  double slowed = 1;  // the share of the pair that is interpolated
+  if (scaling == Scaling::llama3) {
+    slowed = (high_freq_factor - span * frequency) / (high_freq_factor - low_freq_factor);
+  } else if (scaling == Scaling::yarn) {
+    const auto count = static_cast<double>(pairs());
+    const auto pair_with = [&](double turns) {
+      return count * logarithm(span / turns) / logarithm(base);
+    };
+    const double low =
+        std::max(truncate ? std::floor(pair_with(beta_fast)) : pair_with(beta_fast), 0.0);
+    const double high = std::min(truncate ? std::ceil(pair_with(beta_slow)) : pair_with(beta_slow),
+                                 (2 * count) - 1);
+    slowed = (static_cast<double>(pair) - low) / (high == low ? 0.001 : high - low);
+  }
+  slowed = std::clamp(slowed, 0.0, 1.0);
+  return (slowed / factor) + (1 - slowed);
+}
+
+double Rope::amplitude() const {
+  if (scaling != Scaling::yarn) return 1;
+  return attention_factor.value_or(factor == 1 ? 1 : (0.1 * logarithm(factor)) + 1);
+}
+
 std::vector<Field> Rope::fields() {
   return {
       size_field("tokens", tokens),
@@ -35,6 +62,28 @@ std::vector<Field> Rope::fields() {
           field("rotary_dim", rotary_dim, "channels rotated, if not all; the rest are copied"),
           "table"),
       for_any_kernel(field("max_position", max_position, 1, "no position is larger")),
+      shown_by_inputs(choice_field("scaling", scaling, {"none", "linear", "yarn", "llama3"},
+                                   "stretches the context"),
+                      "table"),
+      shown_by_inputs(
+          field("factor", factor, "by which the slow pairs are slowed, or all for linear"),
+          "table"),
+      shown_by_inputs(field("original_max_position", original_max_position, 1,
+                            "the context before it was stretched"),
+                      "table"),
+      shown_by_inputs(
+          field("beta_fast", beta_fast, "yarn keeps pairs that turn more often than this in it"),
+          "table"),
+      shown_by_inputs(field("beta_slow", beta_slow, "and slows those that turn less often in full"),
+                      "table"),
+      shown_by_inputs(field("truncate", truncate, "yarn's ramp starts and ends at whole pairs"),
+                      "table"),
+      shown_by_inputs(field("attention_factor", attention_factor,
+                            "yarn's amplitude, if not 0.1 ln(factor) + 1"),
+                      "table"),
+      shown_by_inputs(
+          field("low_freq_factor", low_freq_factor, "llama3's counterpart of beta_slow"), "table"),
+      shown_by_inputs(field("high_freq_factor", high_freq_factor, "and of beta_fast"), "table"),
       shown_by_inputs(
           adding({"cos", "sin"},
                  field("table", table, "adds cos and sin [max_position + 1, rotary_dim/2]"))),
@@ -62,6 +111,12 @@ void Rope::validate(const Path& /*path*/) const {
     throw UsageError(
         fmt::format("rope needs max_position from 1 to {}, not {}", exact_in_fp32, max_position));
   }
+  if (factor < 1) throw UsageError(fmt::format("rope needs a factor of 1 or more, not {}", factor));
+  if (beta_slow <= 0 || beta_fast < beta_slow)
+    throw UsageError("rope needs 0 < beta_slow <= beta_fast");
+  if (high_freq_factor <= low_freq_factor)
+    throw UsageError("rope needs low_freq_factor < high_freq_factor");
+  if (attention_factor.value_or(1) <= 0) throw UsageError("rope needs an attention_factor above 0");
   if (table_dtype && !table) {
     throw UsageError(
         fmt::format("rope needs table=true for table_dtype={}", name_of(*table_dtype)));

@@ -20,6 +20,18 @@ Shape TensorSpec::strides() const {
   return result;
 }
 
+TensorSpec tensor_spec(std::string name, DType dtype, Shape shape,
+                       const std::vector<std::string>& sizes, Index padding) {
+  return {std::move(name), dtype, std::move(shape), sizes, sizes, {}, padding};
+}
+
+TensorSpec auxiliary_spec(std::string name, DType dtype, Shape shape,
+                          const std::vector<std::string>& sizes) {
+  TensorSpec spec = tensor_spec(std::move(name), dtype, std::move(shape), sizes);
+  spec.is_auxiliary = true;
+  return spec;
+}
+
 const TensorSpec& Signature::input(std::string_view name) const {
   return choose_named("input", name, inputs);
 }

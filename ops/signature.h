@@ -2,11 +2,15 @@
 
 #include <opdiff/core/tensor.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace opdiff {
+
+/// What the unused parts of a result must hold.
+enum class Padding : std::uint8_t { zero, any };
 
 /// One tensor of a call: its logical shape, and how it lies in memory.
 struct TensorSpec {
@@ -22,8 +26,19 @@ struct TensorSpec {
   Shape own_strides;          ///< a kernel's, in place of those that `padding` gives
   Index offset = 0;           ///< bytes by which it starts past a multiple of 256
 
+  std::vector<std::string> aliases;  ///< further names by which a layout may call the axes
+  /// An axis whose stride takes its last index 2^31 elements out, over memory that is not there.
+  std::optional<std::size_t> far_axis;
+
   [[nodiscard]] Shape strides() const;
 };
+
+/// A tensor whose axes are called as their sizes are.
+TensorSpec tensor_spec(std::string name, DType dtype, Shape shape,
+                       const std::vector<std::string>& sizes, Index padding = 0);
+/// The same for scales, indices and statistics.
+TensorSpec auxiliary_spec(std::string name, DType dtype, Shape shape,
+                          const std::vector<std::string>& sizes);
 
 struct Signature {
   std::vector<TensorSpec> inputs;

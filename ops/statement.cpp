@@ -11,9 +11,9 @@
 namespace opdiff {
 namespace {
 
-constexpr std::array own_names = {"path",          "multiple_of", "where",     "max_shapes",
-                                  "axes",          "strided",     "inplace",   "alignment",
-                                  "deterministic", "timeout",     "framework", "device"};
+constexpr std::array own_names = {
+    "path",      "multiple_of",   "where",   "max_shapes", "axes",   "strided",   "inplace",
+    "alignment", "deterministic", "timeout", "framework",  "device", "invariant", "far"};
 
 /// An entry with no values takes the name out.
 void replace(Sweep& sweep, Range range) {
@@ -118,6 +118,8 @@ void Statement::set(Range entry) {
       throw UsageError(fmt::format("alignment must be a power of two, not {}", layout.alignment));
   } else if (name == "deterministic") {
     deterministic = choose(name, only_value(entry), {"false", "true"}) == 1;
+  } else if (name == "invariant" || name == "far") {
+    (name == "far" ? far : invariant) = choose(name, only_value(entry), {"false", "true"}) == 1;
   } else if (name == "timeout") {
     field("timeout", timeout, "").parse(only_value(entry));
     if (timeout <= 0) throw UsageError("timeout must be a number of seconds above 0");

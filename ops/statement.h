@@ -22,10 +22,12 @@ struct Statement {
   std::vector<Settings> shapes;                 ///< a model's own, besides the usual ones
   Layout layout;
   bool deterministic = false;
-  double timeout = 0;     ///< seconds for one call in a worker; 0 to leave it to opdiff
-  std::string framework;  ///< for a Python function
-  std::string device;     ///< the same
-  Sweep entries;          ///< all that `set` was given
+  bool invariant = false;  ///< whether to compare bits across batch sizes and padding
+  bool far = true;         ///< whether strided tensors get offsets past 2^31, in the full tier
+  double timeout = 0;      ///< seconds for one call in a worker; 0 to leave it to opdiff
+  std::string framework;   ///< for a Python function
+  std::string device;      ///< the same
+  Sweep entries;           ///< all that `set` was given
 
   /// Replaces what was stated under that name. Throws `UsageError` for a value that cannot be.
   void set(Range entry);

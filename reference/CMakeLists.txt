@@ -1,5 +1,6 @@
 opdiff_folder(reference
-  SOURCES attention.cpp gemm.cpp matrix.cpp rope.cpp
+  SOURCES attention.cpp gemm.cpp matrix.cpp moe.cpp quantize.cpp rope.cpp rowwise.cpp
+          scale_layout.cpp
   ABOVE ops
   USES Eigen3::Eigen)
 

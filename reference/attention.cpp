@@ -1,6 +1,8 @@
 #include <opdiff/reference/attention.h>
 
 #include <opdiff/core/threads.h>
+#include <opdiff/core/values.h>
+#include <opdiff/ops/attention_storage.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,71 +12,138 @@ namespace opdiff {
 namespace {
 
 constexpr Index tile_queries = 64;
+constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
-/// Turns a row of scores into probabilities, and returns the log of the sum of exp(score - top).
-double softmax(Eigen::Map<Column> scores, double top) {
+/// Turns a row of scores into probabilities, and returns the sum of exp(score - top).
+double softmax(Eigen::Map<Column> scores, double top, double sink) {
   constexpr double negligible = -300;  // weighs nothing, and spares slow subnormal results
   scores = (scores - top).max(negligible).exp();
-  const double sum = scores.sum();
+  const double sum = scores.sum() + std::exp(sink - top);
   scores /= sum;
-  return std::log(sum);
+  return sum;
+}
+
+/// One KV head of one sequence.
+struct Keys {
+  const Sequence& sequence;
+  Matrix k;
+  Matrix v;
+};
+
+void attend_tile(const AttentionCall& call, const Keys& all, Index head, Index first_query,
+                 const Tensors& results, const TileObserver& observer) {
+  const Attention& attention = call.attention;
+  const Sequence& sequence = all.sequence;
+  const Index queries = std::min(tile_queries, sequence.q_len - first_query);
+  const Index first_row = call.row_of(sequence, head, first_query);
+  const KeyRange keys = {attention.visible_keys(sequence, first_query).first,
+                         attention.visible_keys(sequence, first_query + queries - 1).end};
+  if (keys.size() == 0) return;
+
+  const Matrix q = to_matrix(call.queries(sequence, head).slice(0, first_query, queries));
+  const auto k = all.k.middleRows(keys.first, keys.size());
+  const auto v = all.v.middleRows(keys.first, keys.size());
+  Matrix p = multiply_transposed(q, k);
+  p *= call.score_scale();
+  if (attention.softcap) p = *attention.softcap * (p / *attention.softcap).tanh();
+  Column top = Column::Zero(queries);
+  Column top_probabilities = Column::Zero(queries);
+  for (Index i = 0; i < queries; ++i) {
+    const KeyRange visible = attention.visible_keys(sequence, first_query + i);
+    p.row(i).head(visible.first - keys.first) = 0;
+    p.row(i).tail(keys.end - visible.end) = 0;
+    if (visible.size() == 0) continue;
+    Eigen::Map<Column> scores(&p(i, visible.first - keys.first), visible.size());
+    subtract_distances(call.slopes[head],
+                       attention.own_key(sequence, first_query + i) - visible.first, scores.data(),
+                       scores.size());
+    top[i] = std::max(scores.maxCoeff(), call.sinks[head]);
+    const double sum = softmax(scores, top[i], call.sinks[head]);
+    top_probabilities[i] = 1 / sum;
+    results["lse"].as<double>()[first_row + i] = top[i] + std::log(sum);
+  }
+  as_matrix(results["out"]).middleRows(first_row, queries) = multiply(p, v);
+  if (observer)
+    observer({sequence, head, first_row, first_query, q, k, v, p, top, top_probabilities});
 }
 
 }  // namespace
 
-Tensors attend(const Attention& attention, const Tensors& inputs, const TileObserver& observer) {
+AttentionCall::AttentionCall(const Attention& settings, const Tensors& stored)
+    : attention(settings),
+      inputs(dense_inputs(settings, stored)),
+      sequences(sequences_of(settings, stored)),
+      slopes(attention.alibi ? read_values(stored["alibi_slopes"])
+                             : std::vector(attention.heads, 0.0)),
+      sinks(attention.sinks ? read_values(stored["sinks"])
+                            : std::vector(attention.heads, minus_infinity)) {
+  for (const auto& [name, scale] :
+       {std::pair("q_scale", &q_scale), {"k_scale", &k_scale}, {"v_scale", &v_scale}}) {
+    if (const Tensor* given = stored.find(name)) *scale = read_values(*given)[0];
+  }
+}
+
+Shape AttentionCall::row_shape() const {
+  return {attention.varlen ? 1 : attention.batch, attention.heads, attention.q_len};
+}
+
+Index AttentionCall::row_of(const Sequence& sequence, Index head, Index query) const {
+  return ((sequence.q_batch * attention.heads + head) * attention.q_len) + sequence.q_first + query;
+}
+
+Tensor AttentionCall::queries(const Sequence& sequence, Index head) const {
+  return inputs["q"][sequence.q_batch][head].slice(0, sequence.q_first, sequence.q_len);
+}
+
+Tensor AttentionCall::keys(std::string_view name, const Sequence& sequence, Index kv_head) const {
+  return inputs[name][sequence.kv_batch][kv_head].slice(0, sequence.kv_first, sequence.kv_len);
+}
+
+void subtract_distances(double slope, Index own_key, double* scores, Index count) {
+  for (Index key = 0; key < count && slope != 0; ++key)
+    scores[key] -= slope * static_cast<double>(std::abs(own_key - key));
+}
+
+Tensors attend(const AttentionCall& call, const TileObserver& observer) {
+  const Attention& attention = call.attention;
+  Shape shape = call.row_shape();
   Tensors results;
-  results.assign("out", Tensor::empty(DType::fp64, inputs["q"].shape));
-  results.assign("lse",
-                 Tensor::empty(DType::fp64, {attention.batch, attention.heads, attention.q_len}));
-  auto out = as_matrix(results["out"]);
-  auto lse = Eigen::Map<Column>(results["lse"].as<double>(), out.rows());
-  out = 0;
-  lse = -std::numeric_limits<double>::infinity();
+  results.assign("lse", Tensor::empty(DType::fp64, shape));
+  shape.push_back(attention.value_dim());
+  results.assign("out", Tensor::empty(DType::fp64, shape));
+  as_matrix(results["out"]) = 0;
+  auto lse = as_matrix(results["lse"]);
+  for (Index row = 0; row < lse.rows(); ++row) lse.row(row) = call.sinks[row % attention.heads];
 
-  const auto attend_tile = [&](Index batch, Index head, Index first_query, const Matrix& all_k,
-                               const Matrix& all_v) {
-    const Index queries = std::min(tile_queries, attention.q_len - first_query);
-    const Index first_row = ((batch * attention.heads + head) * attention.q_len) + first_query;
-    const KeyRange keys = {attention.visible_keys(first_query).first,
-                           attention.visible_keys(first_query + queries - 1).end};
-    if (keys.size() == 0) return;
-    const Matrix q = to_matrix(inputs["q"][batch][head].slice(0, first_query, queries));
-    const auto k = all_k.middleRows(keys.first, keys.size());
-    const auto v = all_v.middleRows(keys.first, keys.size());
-
-    Matrix p = multiply_transposed(q, k);
-    p *= attention.resolved_scale();
-    Column top = Column::Zero(queries);
-    for (Index i = 0; i < queries; ++i) {
-      const KeyRange visible = attention.visible_keys(first_query + i);
-      p.row(i).head(visible.first - keys.first) = 0;
-      p.row(i).tail(keys.end - visible.end) = 0;
-      if (visible.size() == 0) continue;
-      const Eigen::Map<Column> scores(&p(i, visible.first - keys.first), visible.size());
-      top[i] = scores.maxCoeff();
-      lse[first_row + i] = top[i] + softmax(scores, top[i]);
-    }
-    out.middleRows(first_row, queries) = multiply(p, v);
-    if (observer) observer({first_row, first_query, q, k, v, p, top});
-  };
-
-  const Index tiles = ceil_div(attention.q_len, tile_queries);
   parallel_for(attention.batch * attention.kv_heads(), [&](Index index) {
-    const Index batch = index / attention.kv_heads();
+    const Sequence& sequence = call.sequences[index / attention.kv_heads()];
     const Index kv_head = index % attention.kv_heads();
-    const Matrix k = to_matrix(inputs["k"][batch][kv_head]);
-    const Matrix v = to_matrix(inputs["v"][batch][kv_head]);
+    if (sequence.q_len == 0 || sequence.kv_len == 0) return;
+    Keys keys{sequence, to_matrix(call.keys("k", sequence, kv_head)),
+              to_matrix(call.keys("v", sequence, kv_head))};
+    if (call.v_scale != 1) keys.v *= call.v_scale;
+    const Index tiles = ceil_div(sequence.q_len, tile_queries);
     parallel_for(attention.kv_groups * tiles, [&](Index job) {
-      attend_tile(batch, (kv_head * attention.kv_groups) + (job / tiles),
-                  job % tiles * tile_queries, k, v);
+      attend_tile(call, keys, (kv_head * attention.kv_groups) + (job / tiles),
+                  job % tiles * tile_queries, results, observer);
     });
   });
   return results;
 }
 
+Tensors as_stored(const Attention& attention, const Tensors& dense) {
+  Tensors results;
+  results.assign("out", contiguous(stored_view(attention, dense["out"])));
+  if (!attention.lse) return results;
+  const Tensor lse = copy_of(dense["lse"]);
+  as_matrix(lse) *= attention.lse_factor();
+  results.assign("lse", attention.varlen ? lse[0] : lse);
+  return results;
+}
+
 Tensors attention_reference(const Case& c, const Tensors& inputs) {
-  return attend(read<Attention>(c), inputs, nullptr);
+  const auto attention = read<Attention>(c);
+  return as_stored(attention, attend({attention, inputs}, nullptr));
 }
 
 }  // namespace opdiff

@@ -32,6 +32,12 @@ Matrix to_matrix(const Tensor& tensor) {
   return values;
 }
 
+Tensor to_tensor(const MatrixView& values) {
+  Tensor tensor = Tensor::empty(DType::fp64, {values.rows(), values.cols()});
+  as_matrix(tensor) = values;
+  return tensor;
+}
+
 Eigen::Map<Matrix> as_matrix(const Tensor& tensor) {
   const Index columns = tensor.shape.back();
   return {tensor.as<double>(), tensor.size() / columns, columns};

@@ -16,6 +16,8 @@ using Column = Eigen::ArrayXd;
 /// The values of any tensor: its last axis gives the columns, and the others the rows.
 Matrix to_matrix(const Tensor& tensor);
 
+/// A copy, in fp64.
+Tensor to_tensor(const MatrixView& values);
 /// The same arrangement of a contiguous fp64 tensor, in place.
 Eigen::Map<Matrix> as_matrix(const Tensor& tensor);
 

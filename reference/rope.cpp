@@ -28,8 +28,13 @@ void rotate(const Rope& rope, const MatrixView& cos, const MatrixView& sin,
 
 }  // namespace
 
-double rope_frequency(const Rope& rope, Index pair) {
+double unscaled_frequency(const Rope& rope, Index pair) {
   return std::pow(rope.base, -static_cast<double>(pair) / static_cast<double>(rope.pairs()));
+}
+
+double rope_frequency(const Rope& rope, Index pair) {
+  const double frequency = unscaled_frequency(rope, pair);
+  return frequency * rope.slowdown(pair, frequency);
 }
 
 Tensors rope_reference(const Case& c, const Tensors& inputs) {
@@ -51,8 +56,8 @@ Tensors rope_reference(const Case& c, const Tensors& inputs) {
         read_values(inputs["cos"][position], cos.row(token).data());
         read_values(inputs["sin"][position], sin.row(token).data());
       } else {
-        cos.row(token) = (positions[token] * frequencies).cos();
-        sin.row(token) = (positions[token] * frequencies).sin();
+        cos.row(token) = rope.amplitude() * (positions[token] * frequencies).cos();
+        sin.row(token) = rope.amplitude() * (positions[token] * frequencies).sin();
       }
     }
   });

@@ -4,7 +4,8 @@
 
 namespace opdiff {
 
-/// The angle per position of a pair.
+/// The angle per position of a pair, before any scaling and after it.
+double unscaled_frequency(const Rope& rope, Index pair);
 double rope_frequency(const Rope& rope, Index pair);
 
 /// The results in fp64.

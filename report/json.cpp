@@ -61,6 +61,12 @@ Json measurement_json(const Measurement& measurement) {
           {"spreads", array_of(measurement.spreads, spread_json)}};
 }
 
+Json invariance_json(const Invariance& invariance) {
+  return {{"comparisons", invariance.comparisons},
+          {"differences", invariance.differences},
+          {"summary", invariance.summary()}};
+}
+
 Json section_json(const Report& report, const Section& section) {
   const auto cause_json = [&](const Cause& cause) {
     Json json = finding_json(cause.finding);
@@ -90,6 +96,7 @@ Json section_json(const Report& report, const Section& section) {
           {"verdict", name_of(section.verdict)},
           {"causes", array_of(section.causes, cause_json)},
           {"not_covered", section.not_covered},
+          {"invariance", section.invariance ? invariance_json(*section.invariance) : Json()},
           {"closest_share", section.closest_share()},
           {"seconds", section.seconds},
           {"cases", array_of(section.results, case_json)}};

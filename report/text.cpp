@@ -81,7 +81,7 @@ std::string section_text(const Report& report, const Section& section, Colour co
     details = fmt::format("closest {:.2f} of a limit, {}", section.closest_share(), details);
   }
   std::string text = fmt::format(
-      "{}  {:<7} {:<9} {:<10} {}  {}\n",
+      "{}  {:<7} {:<12} {:<10} {}  {}\n",
       paint(marks.at(static_cast<std::size_t>(section.verdict)), section.verdict, colour),
       section.target, section.op, section.path,
       tally([&](Status status) { return section.count(status); }),
@@ -105,6 +105,7 @@ std::string section_text(const Report& report, const Section& section, Colour co
     aside(fmt::format("  {} in {}: {}", name_of(cause.finding.kind), counted(cause.cases, "case"),
                       again.empty() ? cause.finding.message : again));
   }
+  if (section.invariance) text += fmt::format("{}{}\n", indent, section.invariance->summary());
   for (const std::string& gap : section.not_covered) aside("not covered: " + gap);
   return text;
 }

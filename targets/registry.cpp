@@ -34,17 +34,18 @@ std::vector<TargetEntry> make_entries() {
       "install micromamba or conda and use ./dev run, which fetches conda-forge's llama.cpp; or "
       "configure with -DOPDIFF_GGML_ROOT=DIR";
   std::vector<TargetEntry> entries = {
-      {"cpu", "opdiff's own plain kernels, at working precision",
-       [] { return cpu::kernels(cpu::plain_machine); }, Run::by_default},
-      module_entry("onednn", "oneDNN's matmul", get_onednn, load_module, Run::by_default),
-      module_entry("onednn:direct", "the same, without steering around oneDNN's known defects",
+      {"cpu", "opdiff's own plain kernels, at working precision", cpu::kernels, Run::by_default},
+      module_entry("onednn", "oneDNN's matmul, softmax, layer norm and activations", get_onednn,
+                   load_module, Run::by_default),
+      module_entry("onednn:direct", "its matmul, without steering around its known defects",
                    get_onednn, load_module),
       module_entry("ggml", "the CPU kernels of llama.cpp", get_ggml, load_module, Run::by_default),
       module_entry("cublas", "cuBLASLt's matmul, with split-K sums in fp32", get_cuda,
                    cuda::load_on_gpu, Run::by_default),
       module_entry("cublas:default-reduction", "the same, with split-K sums as cuBLASLt prefers",
                    get_cuda, cuda::load_on_gpu),
-      module_entry("cudnn", "cuDNN's attention", get_cudnn, cuda::load_on_gpu, Run::by_default),
+      module_entry("cublas:scaled", "the same, with scales by row or block, on FP8 and FP4", get_cuda, cuda::load_on_gpu),
+ module_entry("cudnn", "cuDNN's attention", get_cudnn, cuda::load_on_gpu, Run::by_default),
       module_entry("cuda", "opdiff's own CUDA kernels", get_cuda, cuda::load_on_gpu,
                    Run::by_default),
       module_entry("cuda:on-host", "the same code, over the same grid, on the CPU", get_cuda,

@@ -1,8 +1,10 @@
 #include <opdiff/tolerance/attention.h>
 
+#include <opdiff/ops/attention_storage.h>
 #include <opdiff/reference/attention.h>
 #include <opdiff/tolerance/attention_emulation.h>
 #include <opdiff/tolerance/margins.h>
+#include <opdiff/tolerance/rows.h>
 #include <opdiff/tolerance/terms.h>
 
 #include <cmath>
@@ -24,6 +26,7 @@ struct Sizes {
   Roots narrow;       ///< the same, given that small probabilities are subnormal once rounded
   Column score_root;  ///< sqrt(sum (scale q k)^2) for a key drawn by its probability
   Column top;         ///< 1 + |top score|
+  Column wide_steps;  ///< what a softcap and ALiBi add to the size of fp32 steps
   Column keys;        ///< how many are visible
   Tensors reference;
 
@@ -32,7 +35,7 @@ struct Sizes {
   }
   [[nodiscard]] Column lse(const Rows& rows) const {
     const Eigen::Map<const Column> all(reference["lse"].as<const double>(), keys.size());
-    return (rows.of(keys) > 0).select(rows.of(all).abs(), 0);
+    return finite_part(rows.of(all)).abs();
   }
   /// Of a score's own errors.
   [[nodiscard]] Column score(const Rows& rows) const { return rows.of(top) + rows.of(score_root); }
@@ -58,7 +61,7 @@ void measure_subnormals(const Path& path, const AttentionTile& tile, const Matri
   const double rounding = rounding_floor(format.epsilon());
   const MatrixView& p = tile.probabilities;
   Column normal = Column::Constant(p.rows(), format.smallest_normal());
-  if (!may_normalise_first(path)) normal *= p.rowwise().maxCoeff();
+  if (!may_normalise_first(path)) normal *= tile.top_probabilities;
 
   Matrix effective(p.rows(), p.cols());
   Matrix lost(p.rows(), p.cols());
@@ -74,8 +77,9 @@ void measure_subnormals(const Path& path, const AttentionTile& tile, const Matri
       (effective.rowwise().sum() + lost.rowwise().sum().square()).sqrt();
 }
 
-void measure_tile(const Attention& attention, const Path& path, const AttentionTile& tile,
+void measure_tile(const AttentionCall& call, const Path& path, const AttentionTile& tile,
                   Sizes& sizes) {
+  const Attention& attention = call.attention;
   const Index queries = tile.q.rows();
   const auto rows = [&](Column& column) { return column.segment(tile.first_row, queries); };
   const Matrix p_squared = tile.probabilities.square();
@@ -86,13 +90,17 @@ void measure_tile(const Attention& attention, const Path& path, const AttentionT
 
   const Matrix k_squared = multiply(tile.probabilities, tile.k.square());
   for (Index i = 0; i < queries; ++i) {
-    const Index keys = attention.visible_keys(tile.first_query + i).size();
+    const Index keys = attention.visible_keys(tile.sequence, tile.first_query + i).size();
     if (keys == 0) continue;
     const Index row = tile.first_row + i;
     sizes.score_root[row] =
-        attention.resolved_scale() * std::sqrt((tile.q.row(i).square() * k_squared.row(i)).sum());
+        call.score_scale() * std::sqrt((tile.q.row(i).square() * k_squared.row(i)).sum());
     sizes.top[row] = 1 + std::abs(tile.top_scores[i]);
     sizes.keys[row] = static_cast<double>(keys);
+    // A tanh made of exponentials errs as 1 does, and a bias may count keys from the first.
+    sizes.wide_steps[row] =
+        attention.softcap.value_or(0) +
+        std::abs(call.slopes[tile.head]) * static_cast<double>(tile.sequence.kv_len);
   }
 }
 
@@ -108,7 +116,8 @@ struct Source {
 
 Source fp32_arithmetic(const Path& path, const Sizes& sizes) {
   const auto steps = [&](const Rows& rows) -> Column {
-    return sizes.score(rows) + rows.of(sizes.keys).sqrt() * margins::per_root_term;
+    return sizes.score(rows) + rows.of(sizes.wide_steps) +
+           rows.of(sizes.keys).sqrt() * margins::per_root_term;
   };
   Source source{
       "fp32 arithmetic", Term::Width::fp32, margins::wide_floor,
@@ -212,6 +221,23 @@ std::vector<Source> list_sources(const Attention& attention, const Path& path, c
         {.name = "scores rounded twice", .steps = path.result},
         {.name = "q scaled first", .scaled_q = path.result, .steps = path.result}};
   }
+  if (attention.softcap && path.admits(Shortcut::approximate_functions)) {
+    sources.push_back(score_errors("approximate tanh", rounding_floor(margins::approximate, 2),
+                                   sizes, whole_score));
+    sources.back().emulations = {
+        {.name = "tanh cut to 11 bits", .tanh = {DType::tf32, Rounding::toward_zero}}};
+  }
+  if (attention.scaling != Scaling::none &&
+      path.admits(path.is_fp8() ? Shortcut::eager_steps : Shortcut::intermediates)) {
+    sources.push_back(score_errors("dequantised inputs",
+                                   rounding_floor(format_of(path.result).epsilon(), 2), sizes,
+                                   whole_score));
+    sources.back().out_scale = [&,
+                                of_scores = sources.back().out_scale](const Rows& rows) -> Matrix {
+      return of_scores(rows) + sizes.sums(rows);
+    };
+    sources.back().emulations = {{.name = "scaled, then rounded", .dequantised = path.result}};
+  }
   if (const NarrowSums accumulators = narrow_sums(path); !accumulators.sums.empty()) {
     const double terms = std::min(accumulators.rounded_terms, static_cast<double>(attention.dim));
     sources.push_back(score_errors(
@@ -223,27 +249,36 @@ std::vector<Source> list_sources(const Attention& attention, const Path& path, c
   return sources;
 }
 
+/// A packed result has its tokens outermost.
+void store_by_token(const Attention& attention, Expectation& out) {
+  for (Tensor* tensor : {&out.reference, &out.allowance})
+    *tensor = copy_of(stored_view(attention, *tensor));
+  const std::vector<RowGain> by_head = out.rows;
+  for (Index row = 0; row < std::ssize(by_head); ++row)
+    out.rows[row] = by_head[(row % attention.heads * attention.q_len) + (row / attention.heads)];
+}
+
 }  // namespace
 
 Expectations attention_expectations(const Case& c, const Tensors& inputs) {
   const auto attention = read<Attention>(c);
-  const Index rows = attention.batch * attention.heads * attention.q_len;
-  const Column zeros = Column::Zero(rows);
-  Sizes sizes{{Matrix::Zero(rows, attention.dim), zeros}, {}, zeros, zeros, zeros};
+  const AttentionCall call(attention, inputs);
+  const Index width = attention.value_dim();
+  const Column zeros = Column::Zero(element_count(call.row_shape()));
+  Sizes sizes{{Matrix::Zero(zeros.size(), width), zeros}, {}, zeros, zeros, zeros, zeros};
   const bool short_range = format_of(c.path.operand).exponent_bits < 8;
   if (rounds_probabilities(c.path) && short_range) sizes.narrow = sizes.plain;
-  const Tensors reference = attend(attention, inputs, [&](const AttentionTile& tile) {
-    measure_tile(attention, c.path, tile, sizes);
-  });
+  sizes.reference =
+      attend(call, [&](const AttentionTile& tile) { measure_tile(call, c.path, tile, sizes); });
 
-  sizes.reference = reference;
-
-  const AttentionSample sample(attention, inputs);
+  const AttentionSample sample(call);
   std::vector<Term> out_terms;
   std::vector<Term> lse_terms;
   for (const Source& source : list_sources(attention, c.path, sizes)) {
+    const auto in_base = [scale = source.lse_scale, factor = attention.lse_factor()](
+                             const Rows& rows) -> Matrix { return factor * scale(rows); };
     out_terms.push_back({source.name, source.width, source.out_scale, source.floor});
-    lse_terms.push_back({source.name, source.width, source.lse_scale, source.floor});
+    lse_terms.push_back({source.name, source.width, in_base, source.floor});
     for (const AttentionArithmetic& arithmetic : source.emulations) {
       AttentionSample::Results results = sample.emulate(arithmetic);
       out_terms.back().emulations.push_back({arithmetic.name, std::move(results.out)});
@@ -253,16 +288,17 @@ Expectations attention_expectations(const Case& c, const Tensors& inputs) {
 
   const Sample lse_sample =
       Eigen::Map<const Sample>(sample.rows().data(), std::ssize(sample.rows()), 1);
-  Sample out_sample(lse_sample.rows(), attention.dim);
-  for (Index channel = 0; channel < attention.dim; ++channel) {
-    out_sample.col(channel) = lse_sample * attention.dim + channel;
-  }
+  Sample out_sample(lse_sample.rows(), width);
+  for (Index channel = 0; channel < width; ++channel)
+    out_sample.col(channel) = lse_sample * width + channel;
   const Signature signature = attention.signature(c.path);
   Expectations expectations = {
-      expect(signature.output("out"), reference["out"], attention.dim, out_sample, out_terms)};
+      expect(signature.output("out"), sizes.reference["out"], width, out_sample, out_terms)};
+  if (attention.varlen) store_by_token(attention, expectations[0]);
   if (attention.lse) {
-    expectations.push_back(
-        expect(signature.output("lse"), reference["lse"], 1, lse_sample, lse_terms));
+    expectations.push_back(expect(signature.output("lse"),
+                                  as_stored(attention, sizes.reference)["lse"], 1, lse_sample,
+                                  lse_terms));
     expectations.back().either_infinity = true;
   }
   return expectations;

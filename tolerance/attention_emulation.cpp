@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 namespace opdiff {
 namespace {
@@ -50,6 +51,11 @@ AttentionSample::Results attend_span(const Matrix& scores, const std::vector<Key
   return {rounded({arithmetic.partial_outputs}, sums.colwise() / divisors), lse};
 }
 
+/// With the error of rounding codes once they are scaled, and the scale taken out again.
+Matrix dequantised(const Matrix& codes, double scale, const AttentionArithmetic& arithmetic) {
+  return rounded({arithmetic.dequantised}, codes * scale) / scale;
+}
+
 /// Adds the attention to further keys, as split-KV kernels do.
 void merge(AttentionSample::Results& total, const AttentionSample::Results& part) {
   for (Index i = 0; i < part.lse.rows(); ++i) {
@@ -66,35 +72,48 @@ void merge(AttentionSample::Results& total, const AttentionSample::Results& part
 }  // namespace
 
 // Queries are spread over all that see a key, and dealt out to as few heads as gives enough rows:
-// each head costs a pass over its keys.
-AttentionSample::AttentionSample(const Attention& attention, const Tensors& inputs)
-    : scale_(attention.resolved_scale()) {
-  std::vector<Index> live;
-  for (Index query = 0; query < attention.q_len; ++query) {
-    if (attention.visible_keys(query).size() > 0) live.push_back(query);
-  }
-  const std::vector<Index> heads =
-      evenly_spaced(attention.batch * attention.heads,
-                    std::max<Index>(2, ceil_div(margins::sample_rows, std::ssize(live))));
-  const std::vector<Index> picks =
-      evenly_spaced(std::ssize(live), ceil_div(margins::sample_rows, std::ssize(heads)));
-  const KeyRange keys = {attention.visible_keys(live.front()).first,
-                         attention.visible_keys(live.back()).end};
-
+// each head costs a pass over its keys. The sequence with the most keys is among them.
+AttentionSample::AttentionSample(const AttentionCall& call) : call_(call) {
+  const Attention& attention = call.attention;
+  const auto live_in = [&](const Sequence& sequence) {
+    std::vector<Index> live;
+    for (Index query = 0; query < sequence.q_len; ++query) {
+      if (attention.visible_keys(sequence, query).size() > 0) live.push_back(query);
+    }
+    return live;
+  };
+  std::vector<Sequence> sequences = call.sequences;
+  std::erase_if(sequences, [](const Sequence& sequence) {
+    return sequence.q_len == 0 || sequence.kv_len == 0;
+  });
+  if (sequences.empty()) return;
+  std::ranges::sort(sequences, {}, [](const Sequence& sequence) {
+    return std::tuple(-sequence.kv_len, sequence.q_batch, sequence.q_first);
+  });
+  const std::vector<Index> heads = evenly_spaced(
+      std::ssize(sequences) * attention.heads,
+      std::max<Index>(2, ceil_div(margins::sample_rows, std::ssize(live_in(sequences[0])))));
   for (const Index index : heads) {
-    const Index batch = index / attention.heads;
+    const Sequence& sequence = sequences[index / attention.heads];
     const Index head = index % attention.heads;
+    const std::vector<Index> live = live_in(sequence);
+    const std::vector<Index> picks =
+        evenly_spaced(std::ssize(live), ceil_div(margins::sample_rows, std::ssize(heads)));
+    const KeyRange keys = {attention.visible_keys(sequence, live.front()).first,
+                           attention.visible_keys(sequence, live.back()).end};
     const auto keys_of = [&](std::string_view name) {
       return to_matrix(
-          inputs[name][batch][head / attention.kv_groups].slice(0, keys.first, keys.size()));
+          call.keys(name, sequence, head / attention.kv_groups).slice(0, keys.first, keys.size()));
     };
-    Head sampled{Matrix(picks.size(), attention.dim), keys_of("k").transpose(), keys_of("v")};
+    Head sampled{
+        Matrix(picks.size(), attention.dim), keys_of("k").transpose(), keys_of("v"), {}, {}, head};
     for (Index i = 0; i < std::ssize(picks); ++i) {
       const Index query = live[picks[i]];
-      const KeyRange visible = attention.visible_keys(query);
-      sampled.q.row(i) = to_matrix(inputs["q"][batch][head][query]);
+      const KeyRange visible = attention.visible_keys(sequence, query);
+      sampled.q.row(i) = to_matrix(call.queries(sequence, head)[query]);
       sampled.visible.push_back({visible.first - keys.first, visible.end - keys.first});
-      rows_.push_back((index * attention.q_len) + query);
+      sampled.own_keys.push_back(attention.own_key(sequence, query) - keys.first);
+      rows_.push_back(call.row_of(sequence, head, query));
     }
     heads_.push_back(std::move(sampled));
   }
@@ -102,34 +121,52 @@ AttentionSample::AttentionSample(const Attention& attention, const Tensors& inpu
 
 Matrix AttentionSample::scores_of(const Head& head, const AttentionArithmetic& arithmetic) const {
   const bool scale_first = arithmetic.scaled_q != DType::fp64;
-  const Matrix q = rounded(arithmetic.q_and_k,
-                           rounded({arithmetic.scaled_q}, head.q * (scale_first ? scale_ : 1)));
-  const Matrix products =
-      arithmetic.q_and_k.dtype == DType::fp64
-          ? arithmetic.scores_sum.multiply(q, head.keys_as_columns)
-          : arithmetic.scores_sum.multiply(q, rounded(arithmetic.q_and_k, head.keys_as_columns));
-  return rounded({arithmetic.steps},
-                 rounded({arithmetic.steps}, products) * (scale_first ? 1 : scale_));
+  const double scale = call_.score_scale();
+  Matrix scores;
+  if (arithmetic.dequantised != DType::fp64) {
+    scores = multiply(dequantised(head.q, call_.q_scale, arithmetic),
+                      dequantised(head.keys_as_columns, call_.k_scale, arithmetic));
+  } else {
+    const Matrix q = rounded(arithmetic.q_and_k,
+                             rounded({arithmetic.scaled_q}, head.q * (scale_first ? scale : 1)));
+    scores =
+        arithmetic.q_and_k.dtype == DType::fp64
+            ? arithmetic.scores_sum.multiply(q, head.keys_as_columns)
+            : arithmetic.scores_sum.multiply(q, rounded(arithmetic.q_and_k, head.keys_as_columns));
+  }
+  const auto step = [&](Matrix values) { return rounded({arithmetic.steps}, std::move(values)); };
+  scores = step(step(scores) * (scale_first ? 1 : scale));
+  if (const std::optional<double> cap = call_.attention.softcap)
+    scores = step(*cap * step(rounded(arithmetic.tanh, step(scores / *cap).tanh())));
+  if (!call_.attention.alibi) return scores;
+  for (Index i = 0; i < scores.rows(); ++i)
+    subtract_distances(call_.slopes[head.index], head.own_keys[i], scores.row(i).data(),
+                       scores.cols());
+  return step(scores);
 }
 
 AttentionSample::Results AttentionSample::emulate(const AttentionArithmetic& arithmetic) const {
-  Results results{Matrix(rows_.size(), heads_[0].q.cols()), Matrix(rows_.size(), 1)};
+  const Index width = call_.attention.value_dim();
+  Results results{Matrix(rows_.size(), width), Matrix(rows_.size(), 1)};
   Index row = 0;
   for (const Head& head : heads_) {
     const Matrix scores = scores_of(head, arithmetic);
     // Only tf32 is narrower than the format that v is stored in.
-    const bool rounds_v = arithmetic.probabilities.dtype == DType::tf32;
-    const Matrix rounded_v = rounds_v ? rounded(arithmetic.probabilities, head.v) : Matrix();
+    Matrix rounded_v;
+    if (arithmetic.probabilities.dtype == DType::tf32)
+      rounded_v = rounded(arithmetic.probabilities, head.v);
+    if (arithmetic.dequantised != DType::fp64)
+      rounded_v = dequantised(head.v, call_.v_scale, arithmetic);
     const Index queries = head.q.rows();
-    Results total{Matrix::Zero(queries, head.q.cols()),
-                  Matrix::Constant(queries, 1, minus_infinity)};
+    Results total{Matrix::Zero(queries, width),
+                  Matrix::Constant(queries, 1, call_.sinks[head.index])};
     const Index step = ceil_div(scores.cols(), arithmetic.splits);
     for (Index first = 0; first < scores.cols(); first += step) {
-      merge(total, attend_span(scores, head.visible, rounds_v ? rounded_v : head.v,
+      merge(total, attend_span(scores, head.visible, rounded_v.size() > 0 ? rounded_v : head.v,
                                {first, std::min(first + step, scores.cols())}, arithmetic));
     }
-    results.out.middleRows(row, queries) = total.out;
-    results.lse.middleRows(row, queries) = total.lse;
+    results.out.middleRows(row, queries) = total.out * call_.v_scale;
+    results.lse.middleRows(row, queries) = total.lse * call_.attention.lse_factor();
     row += queries;
   }
   return results;

@@ -1,7 +1,7 @@
 // Attention on a few sampled queries, with rounding where a sound kernel may have it.
 #pragma once
 
-#include <opdiff/ops/attention.h>
+#include <opdiff/reference/attention.h>
 #include <opdiff/tolerance/sums.h>
 
 namespace opdiff {
@@ -12,6 +12,8 @@ struct AttentionArithmetic {
   Summation scores_sum = exact_sum();
   Summation values_sum = exact_sum();
   Conversion q_and_k = {DType::fp64};
+  DType dequantised = DType::fp64;  ///< q, k and v take their own scales first, rounded to this
+  Conversion tanh = {DType::fp64};
   DType scaled_q = DType::fp64;  ///< q takes the scale before the product, rounded to this
   DType steps = DType::fp64;     ///< of the scores, the exponentials and their sum
   double exp_error = 0;          ///< relative, of every exponential
@@ -25,9 +27,9 @@ struct AttentionArithmetic {
 
 class AttentionSample {
  public:
-  AttentionSample(const Attention& attention, const Tensors& inputs);
+  explicit AttentionSample(const AttentionCall& call);
 
-  /// The sampled rows, among all batch * heads * q_len.
+  /// The sampled rows, among all in dense form. There are none if no query sees a key.
   [[nodiscard]] const std::vector<Index>& rows() const { return rows_; }
 
   struct Results {
@@ -43,11 +45,13 @@ class AttentionSample {
     Matrix keys_as_columns;
     Matrix v;
     std::vector<KeyRange> visible;
+    std::vector<Index> own_keys;
+    Index index;
   };
 
   [[nodiscard]] Matrix scores_of(const Head& head, const AttentionArithmetic& arithmetic) const;
 
-  double scale_;
+  const AttentionCall& call_;
   std::vector<Head> heads_;
   std::vector<Index> rows_;
 };

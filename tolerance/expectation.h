@@ -1,8 +1,10 @@
 #pragma once
 
+#include <opdiff/core/finding.h>
 #include <opdiff/core/report.h>
 #include <opdiff/core/tensor.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,5 +32,13 @@ struct Expectation {
 };
 
 using Expectations = std::vector<Expectation>;
+
+/// The judgement of outputs where several answers are right, and what is right for one output
+/// depends on what the kernel chose for another.
+struct Ruling {
+  std::optional<Mismatch> mismatch;
+  Tensors expected;           ///< the right answer that is nearest to the kernel's
+  Expectations expectations;  ///< for the outputs that are rounded, given the kernel's choices
+};
 
 }  // namespace opdiff

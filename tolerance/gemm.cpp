@@ -37,29 +37,46 @@ struct Block {
 };
 
 /// Evenly spaced rows and columns, and each row's most coherent column, where sums err the most.
-Block sample_block(const Gemm& gemm, const Tensors& inputs, const Sizes& sizes, Index batch,
-                   Index blocks) {
+Block sample_block(const Gemm& gemm, const GemmProducts& products, const Sizes& sizes,
+                   const Gemm::Piece& piece, Index blocks) {
   constexpr Index side = margins::sample_rows;
   const Index all_rows = std::min(gemm.m * blocks, side * side / std::min(gemm.n, side));
-  const std::vector<Index> rows = evenly_spaced(gemm.m, ceil_div(all_rows, blocks));
+  std::vector<Index> rows = evenly_spaced(piece.rows, ceil_div(all_rows, blocks));
+  rows.resize(ceil_div(all_rows, blocks),
+              0);  // all blocks have one shape, however short a group is
   std::vector<Index> columns = evenly_spaced(gemm.n, std::max(side, side * side / all_rows));
+  const Index first_row = (piece.of_a * gemm.m) + piece.first_row;
   if (std::ssize(columns) < gemm.n) {
     for (const Index row : rows) {
       const auto own = [&](Part part) {
-        return as_matrix(sizes[part]).row((batch * gemm.m) + row).eval();
+        return as_matrix(sizes[part]).row(first_row + row).eval();
       };
       (own(of_sum) / own(of_products).max(0x1p-500)).maxCoeff(&columns.emplace_back());
     }
   }
-  Block block{
-      Sample(rows.size(), columns.size()),
-      gemm_terms(gemm, inputs, batch, std::bind_front(take, rows), std::bind_front(take, columns))};
+  Block block{Sample(rows.size(), columns.size()),
+              products.terms(piece, std::bind_front(take, rows), std::bind_front(take, columns))};
   for (Index r = 0; r < std::ssize(rows); ++r) {
-    for (Index j = 0; j < std::ssize(columns); ++j) {
-      block.elements(r, j) = (batch * gemm.m + rows[r]) * gemm.n + columns[j];
-    }
+    for (Index j = 0; j < std::ssize(columns); ++j)
+      block.elements(r, j) = (first_row + rows[r]) * gemm.n + columns[j];
   }
   return block;
+}
+
+/// Each block of k is summed by itself, then scaled and added in fp32.
+Matrix blockwise(const GemmTerms& terms, const Summation& sum) {
+  Matrix total = Matrix::Zero(terms.a.rows(), terms.b.cols());
+  for (Index block = 0; block < terms.a_scales.cols(); ++block) {
+    const Index start = block * terms.depth;
+    const Index length = std::min(terms.depth, terms.a.cols() - start);
+    const Matrix part =
+        sum.multiply(terms.a.middleCols(start, length), terms.b.middleRows(start, length));
+    total = rounded(
+        {DType::fp32},
+        total + rounded({DType::fp32}, part.colwise() * terms.a_scales.col(block)).rowwise() *
+                    terms.b_scales.row(block));
+  }
+  return total;
 }
 
 /// The result from a sum, with every step rounded to `dtype`.
@@ -94,22 +111,29 @@ auto stack(const std::vector<Block>& blocks, const Make& part) {
   return all;
 }
 
-std::vector<Term> list_terms(const Path& path, const Sizes& sizes,
+std::vector<Term> list_terms(const Gemm& gemm, const Path& path, const Sizes& sizes,
                              const std::vector<Block>& blocks) {
   using enum Term::Width;
   const auto k = static_cast<double>(blocks[0].terms.a.cols());
   const double factor = std::abs(blocks[0].terms.factor);
+  // With `operands`, they take their scales first and are rounded to that.
   const auto emulate = [&](const std::vector<Summation>& sums, DType steps,
-                           Conversion operands = {DType::fp64}) {
+                           std::optional<Conversion> operands = {}) {
     std::vector<Emulation> emulations;
     emulations.reserve(sums.size());
     for (const Summation& sum : sums) {
       emulations.push_back(
           {sum.name, stack(blocks, [&](const Block& block) {
              const GemmTerms& terms = block.terms;
-             return finish(terms,
-                           sum.multiply(rounded(operands, terms.a), rounded(operands, terms.b)),
-                           steps);
+             if (operands)
+               return finish(terms,
+                             sum.multiply(rounded(*operands, terms.scaled_as_a(terms.a)),
+                                          rounded(*operands, terms.scaled_as_b(terms.b))),
+                             steps);
+             return finish(
+                 terms,
+                 gemm.has_scale_matrices() ? blockwise(terms, sum) : sum.multiply(terms.a, terms.b),
+                 steps);
            })});
     }
     return emulations;
@@ -119,7 +143,16 @@ std::vector<Term> list_terms(const Path& path, const Sizes& sizes,
   terms.push_back({"fp32 sums", fp32, scale_of(sizes, {of_products, of_sum, of_addends}),
                    margins::wide_floor * std::max(1.0, std::sqrt(k) * margins::per_root_term),
                    emulate(wide_sums(path), DType::fp32)});
-
+  if (gemm.has_scale_matrices()) {
+    // A matrix unit that applies scales itself keeps one running sum. bf16 holds its operands.
+    const bool is_exact_in_bf16 =
+        scale_dtype_of(gemm.scaling) != DType::fp32 || gemm.scale_format == ScaleFormat::ue8m0;
+    const Path& wider = find_path(is_exact_in_bf16 ? "bf16" : "fp32");
+    for (Emulation& emulation : emulate(wide_sums(wider), DType::fp32, Conversion{DType::fp32})) {
+      terms.back().emulations.push_back(
+          {emulation.name + ", scaled first", std::move(emulation.values)});
+    }
+  }
   if (const NarrowSums sums = narrow_sums(path); !sums.sums.empty()) {
     terms.push_back(
         {"narrow sums", narrow,
@@ -146,6 +179,13 @@ std::vector<Term> list_terms(const Path& path, const Sizes& sizes,
     terms.push_back({"16-bit steps", narrow, scale_of(sizes, {of_sum, of_addends}, least),
                      rounding_floor(result.epsilon(), 3), emulate({exact_sum()}, path.result)});
   }
+  if (path.admits(Shortcut::eager_steps) && gemm.scaling != Scaling::none &&
+      !path.is_unquantised()) {
+    // Codes have few values, so those under one scale round alike.
+    terms.push_back({"dequantised operands", narrow, scale_of(sizes, {of_products, of_sum}),
+                     rounding_floor(result.epsilon(), margins::shared_roundings),
+                     emulate({exact_sum()}, DType::fp64, Conversion{path.result}), true});
+  }
   if (path.admits(Shortcut::split_k_partials)) {
     constexpr Index slices = 32;
     const Matrix values = stack(
@@ -164,29 +204,40 @@ std::vector<Term> list_terms(const Path& path, const Sizes& sizes,
 Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
   const auto gemm = read<Gemm>(c);
   const TensorSpec output = gemm.signature(c.path).output("c");
-  const Tensor reference = Tensor::empty(DType::fp64, output.shape);
+  const GemmProducts products(gemm, inputs);
+  if (products.pieces().empty())
+    throw UsageError("every group is empty, which leaves nothing to judge");
+  const Tensor reference = products.blank_result(output.shape);
   Sizes sizes;
-  for (Tensor& part : sizes) part = Tensor::empty(DType::fp64, output.shape);
-  const std::vector<Index> sampled = evenly_spaced(gemm.batches(), margins::sample_rows);
-  std::vector<Block> blocks(sampled.size());
+  for (Tensor& part : sizes) part = products.blank_result(output.shape);
 
-  for_each_block(gemm, inputs, [&](GemmTerms terms, const BlockOf& own) {
-    // A tensor core aligns its terms as if a subnormal operand were the smallest normal one.
-    const double least = std::pow(format_of(c.path.operand).smallest_normal(), 2);
-    for (Matrix* x : {&terms.a, &terms.b}) {
-      *x = x->square();
-      *x = at_least(least, std::move(*x));
-    }
+  // A tensor core aligns its terms as if a subnormal operand were the smallest normal one.
+  const auto floor_of = [&](const std::optional<DType>& dtype) {
+    return format_of(dtype.value_or(c.path.operand)).smallest_normal();
+  };
+  products.for_each_block([&](GemmTerms terms, const GemmProducts::BlockOf& own) {
+    terms.a = terms.a.abs();
+    terms.b = terms.b.abs();
+    terms.a = terms.scaled_as_a(at_least(floor_of(gemm.a_dtype), std::move(terms.a)));
+    terms.b = terms.scaled_as_b(at_least(floor_of(gemm.b_dtype), std::move(terms.b)));
+    terms.a = terms.a.square();
+    terms.b = terms.b.square();
     own(reference) = terms.result();
     own(sizes[of_products]) = std::abs(terms.factor) * multiply(terms.a, terms.b).sqrt();
     own(sizes[of_sum]) = (terms.factor * terms.sum).abs();
     own(sizes[of_addends]) = terms.previous.abs().rowwise() + terms.bias.row(0).abs();
   });
+
+  const std::vector<Index> sampled =
+      evenly_spaced(std::ssize(products.pieces()), margins::sample_rows);
+  std::vector<Block> blocks(sampled.size());
   parallel_for(std::ssize(sampled), [&](Index i) {
-    blocks[i] = sample_block(gemm, inputs, sizes, sampled[i], std::ssize(sampled));
+    blocks[i] =
+        sample_block(gemm, products, sizes, products.pieces()[sampled[i]], std::ssize(sampled));
   });
   const Sample sample = stack(blocks, [](const Block& block) { return block.elements; });
-  return {expect(output, reference, gemm.n, sample, list_terms(c.path, sizes, blocks))};
+  return {expect(output, reference, gemm.n, sample,
+                 list_terms(gemm, gemm.arithmetic(c.path), sizes, blocks))};
 }
 
 }  // namespace opdiff

@@ -45,6 +45,18 @@ constexpr double fp32_jump_reach = 0x1p-19;
 constexpr double jump_share = 0.25;
 constexpr Index most_shakes = 128;
 
+/// The relative error of an approximate tanh or activation, and how many roundings of a row's
+/// statistics an eager kernel is taken to make: enough for two that both err their most.
+constexpr double approximate = 0x1p-10;
+constexpr double shared_roundings = 6;
+
+/// How far a few fp32 operations can move a value on which a choice turns, such as a quotient that
+/// becomes a code or a score that picks an expert; and a logarithm that becomes an exponent.
+constexpr double fp32_choice = 0x1p-21;
+constexpr double fp32_logarithm = 0x1p-19;
+/// A quantiser may raise a block's maximum to this, so as not to divide by 0.
+constexpr double least_maximum = 0x1p-30;
+
 /// A few elements may err far more than the sample's rms, as the diagonal of a Gram matrix does. A
 /// spread is at least its largest error over this; Gaussian errors in a sample stay below it.
 constexpr double peak_to_rms = 4;

@@ -43,8 +43,8 @@ SampledPairs sample_pairs(const Rope& rope, const Rope::Operand& operand, const 
       sample.cos.row(r) = to_matrix(inputs["cos"][static_cast<Index>(position)]);
       sample.sin.row(r) = to_matrix(inputs["sin"][static_cast<Index>(position)]);
     } else {
-      sample.cos.row(r) = (position * frequencies).cos();
-      sample.sin.row(r) = (position * frequencies).sin();
+      sample.cos.row(r) = rope.amplitude() * (position * frequencies).cos();
+      sample.sin.row(r) = rope.amplitude() * (position * frequencies).sin();
     }
   }
   return sample;
@@ -78,9 +78,13 @@ std::vector<Emulation> emulate_angles(const Rope& rope, const SampledPairs& samp
     by_steps.col(i) = sample.positions;
     if (i > 0) by_steps.col(i) = (by_steps.col(i - 1) * step).cast<float>().cast<double>();
   }
-  const auto turn = [&](const Matrix& exact) {
-    const Matrix angles = rounded({DType::fp32}, exact);
-    return rotate(sample, angles.cos(), angles.sin(), DType::fp32);
+  const auto turn = [&](const Matrix& unscaled) {
+    Matrix angles = rounded({DType::fp32}, unscaled);
+    for (Index i = 0; i < rope.pairs(); ++i)
+      angles.col(i) *= fp32(rope.slowdown(i, unscaled_frequency(rope, i)));
+    angles = rounded({DType::fp32}, angles);
+    return rotate(sample, rope.amplitude() * angles.cos(), rope.amplitude() * angles.sin(),
+                  DType::fp32);
   };
   return {{"frequencies by pow", turn(by_power)},
           {"frequencies by exp", turn(by_exp)},
@@ -98,7 +102,7 @@ Matrix pair_lengths(const Rope& rope, const Tensor& x, const Rows& tokens) {
       sums(start + first) = sums(start + second) = squares(start + first) + squares(start + second);
     }
   }
-  return sums.sqrt();
+  return rope.amplitude() * sums.sqrt();
 }
 
 Expectation expect_operand(const Case& c, const Rope& rope, const Rope::Operand& operand,
@@ -111,8 +115,12 @@ Expectation expect_operand(const Case& c, const Rope& rope, const Rope::Operand&
   Matrix drift = Matrix::Zero(operand.heads, rope.dim);
   for (Index i = 0; i < rope.pairs() && !rope.table; ++i) {
     const auto [first, second] = rope.channels(i);
-    drift.col(first) =
-        frequencies[i] * (1 + static_cast<double>(i) / 4 - std::log(frequencies[i]) / 2);
+    const double unscaled = unscaled_frequency(rope, i);
+    // A blend of the two frequencies errs as its faster part does, and in its weights too.
+    const double slowdown = rope.slowdown(i, unscaled);
+    const bool is_blend = slowdown < 1 && slowdown > 1 / rope.factor;
+    drift.col(first) = (is_blend ? 2 * unscaled : frequencies[i]) *
+                       (1 + static_cast<double>(i) / 4 - std::log(unscaled) / 2);
     drift.col(second) = drift.col(first);
   }
   drift.resize(1, drift.size());

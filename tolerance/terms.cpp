@@ -121,6 +121,22 @@ RowGain model_gain(const Format& format, const Coherence& coherence, Index lengt
           .wide = (slack + std::max(crowding, 0.0)) / norm};
 }
 
+/// Each row's narrow gain is at least what the emulations make of that very row.
+void admit_own_gains(std::vector<Matrix> results, Index first_row, Expectation& expectation) {
+  for (Matrix& result : results) {
+    const Eigen::Map<const Matrix> exact(
+        expectation.reference.as<const double>() + (first_row * result.cols()), result.rows(),
+        result.cols());
+    const Column gains =
+        ((rounded({expectation.dtype}, std::move(result)) - exact) * exact).rowwise().sum().abs();
+    for (Index i = 0; i < gains.size(); ++i) {
+      RowGain& row = expectation.rows[first_row + i];
+      if (row.norm > 0 && std::isfinite(gains[i]))
+        row.narrow_sd = std::max(row.narrow_sd, gains[i] / row.norm);
+    }
+  }
+}
+
 }  // namespace
 
 double rounding_floor(double epsilon, double count) {
@@ -152,6 +168,7 @@ Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_
         spread = {term.source, emulation.name, spread.value * own.rms};
       }
     }
+    if (term.is_shared) coherence.rms = std::max(coherence.rms, 1.0);
     expectation.spreads.push_back(spread);
   }
 
@@ -180,6 +197,9 @@ Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_
     for (Index i = 0; i < count; i += row_length) {
       expectation.rows[(first + i) / row_length] = model_gain(
           format, coherence, row_length, values + first + i, &ideal[i], &wide(i), &narrow(i));
+    }
+    for (const Term& term : terms) {
+      if (term.on_rows) admit_own_gains(term.on_rows({first_row, rows}), first_row, expectation);
     }
   });
   return expectation;

@@ -40,6 +40,11 @@ struct Term {
   Scale scale;
   double floor;  ///< the least spread
   std::vector<Emulation> emulations;
+  /// Whether all of a row can share one of its roundings, as it does that of a sum.
+  bool is_shared = false;
+  /// The emulations on any rows. A factor near a power of two makes a row's roundings alike, which
+  /// no sample of other rows shows. May be empty.
+  std::function<std::vector<Matrix>(const Rows&)> on_rows;
 };
 
 /// The elements that are emulated, counted in row-major order. A row of it lies in one row of

@@ -2,8 +2,12 @@
 
 #include <opdiff/targets/registry.h>
 
+#include <opdiff/core/lists.h>
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+
+#include <utility>
 
 namespace opdiff::cli {
 namespace {
@@ -22,7 +26,7 @@ void list_operators() {
       if (field.role == Field::Role::option) setting += '=' + field.default_value;
       const bool flag = !field.choices.empty() && field.choices.front() == "false";
       fmt::print(
-          "    {:<20} {}{}\n", setting, field.meaning,
+          "    {:<26} {}{}\n", setting, field.meaning,
           field.choices.empty() || flag ? "" : fmt::format(" [{}]", fmt::join(field.choices, "|")));
     }
     fmt::print("    sizes:  {}\n", fmt::join(sizes, ", "));
@@ -41,7 +45,7 @@ void list_targets() {
     fmt::print("  {}{}: {}\n", entry.name, entry.run == Run::by_default ? "*" : "", entry.summary);
     try {
       for (const Kernel& kernel : entry.load()) {
-        fmt::print("    {:<10} {}\n", kernel.op, fmt::join(kernel.paths, ", "));
+        fmt::print("    {:<13} {}\n", kernel.op, fmt::join(kernel.paths, ", "));
       }
     } catch (const UsageError& absence) {
       fmt::print("    {}\n", absence.what());
@@ -49,12 +53,43 @@ void list_targets() {
   }
 }
 
+/// For each operator, the paths that targets claim against the targets that have it.
+void list_coverage() {
+  std::vector<Target> targets;
+  std::vector<std::string> absent;
+  for (const TargetEntry& entry : all_targets()) {
+    if (entry.name.starts_with("faulty:")) continue;
+    try {
+      targets.push_back({entry.name, entry.load()});
+    } catch (const UsageError&) {
+      absent.push_back(entry.name);
+    }
+  }
+  fmt::print("Operator by path by target\n");
+  for (const Operator& op : all_operators()) {
+    std::string_view label = op.definition.name;
+    for (const Path& path : all_paths()) {
+      std::vector<std::string_view> names;
+      for (const Target& target : targets) {
+        const auto claims = [&](const Kernel& kernel) {
+          return kernel.op == op.definition.name && contains(kernel.paths, path.name);
+        };
+        if (std::ranges::any_of(target.kernels, claims)) names.emplace_back(target.name);
+      }
+      if (!names.empty())
+        fmt::print("  {:<13} {:<15} {}\n", std::exchange(label, ""), path.name,
+                   fmt::join(names, " "));
+    }
+  }
+  if (!absent.empty()) fmt::print("  absent here: {}\n", fmt::join(absent, " "));
+}
+
 }  // namespace
 
 void list_command(const std::string& topic) {
-  const std::vector<void (*)()> lists = {list_operators, list_paths, list_targets};
+  const std::vector<void (*)()> lists = {list_operators, list_paths, list_targets, list_coverage};
   if (!topic.empty()) {
-    lists[choose("list", topic, {"operators", "paths", "targets"})]();
+    lists[choose("list", topic, {"operators", "paths", "targets", "coverage"})]();
     return;
   }
   for (const auto list : lists) {

@@ -151,6 +151,14 @@ void bind_calls(nb::module_& module) {
                    [](const Buffer& self) {
                      return reinterpret_cast<std::uintptr_t>(self.tensor.storage->data());
                    })
+      .def_prop_ro("extents",
+                   [](const Buffer& self) {
+                     const std::size_t width = size_of(self.tensor.dtype);
+                     std::vector<std::pair<std::size_t, std::size_t>> all;
+                     for (const auto& [offset, size] : self.tensor.storage->extents())
+                       all.emplace_back(offset / width, (offset + size) / width);
+                     return all;
+                   })
       .def("memory", memory_of);
   module.def("wrap", wrap, nb::arg("bits").noconvert(), nb::arg("dtype"));
   nb::class_<Call>(module, "Call")

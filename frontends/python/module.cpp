@@ -28,6 +28,7 @@ void bind_report(nb::module_& module) {
       .def_prop_ro("text", [](const Report& self) { return to_text(self); })
       .def_prop_ro("verdict", [](const Report& self) { return name_of(self.verdict()); })
       .def_prop_ro("cause", &Report::cause)
+      .def_prop_ro("invariant", &Report::invariant)
       .def_prop_ro("kinds",
                    [](const Report& self) {
                      nb::list names;
@@ -128,13 +129,26 @@ void bind_plans(nb::module_& module) {
           Unlocked());
 }
 
+GivenInputs given(const std::vector<Buffer>& in_order, const NamedBuffers& by_name) {
+  GivenInputs inputs{{}, tensors_of(by_name)};
+  for (const Buffer& buffer : in_order) inputs.in_order.push_back(buffer.tensor);
+  return inputs;
+}
+
 void bind_given(nb::module_& module) {
   module.def("verify", [](const Statement& statement, const std::vector<Buffer>& in_order,
                           const NamedBuffers& by_name, const Results& results) {
-    GivenInputs inputs{{}, tensors_of(by_name)};
-    for (const Buffer& buffer : in_order) inputs.in_order.push_back(buffer.tensor);
     const nb::gil_scoped_release unlocked;
-    return verify(find_operator(statement.op), statement, inputs, returned(results));
+    return verify(find_operator(statement.op), statement, given(in_order, by_name),
+                  returned(results));
+  });
+  module.def("reference", [](const Statement& statement, const std::vector<Buffer>& in_order,
+                             const NamedBuffers& by_name) {
+    std::vector<Buffer> results;
+    for (const NamedTensor& result :
+         reference_of(find_operator(statement.op), statement, given(in_order, by_name)))
+      results.push_back({result.tensor});
+    return results;
   });
   module.def("compare", [](const std::string& name, nb::object candidate, nb::object reference,
                            nb::object exact, const NamedBuffers& inputs, std::string_view path) {

@@ -3,8 +3,12 @@
 
 #include <opdiff/ops/attention.h>
 #include <opdiff/ops/gemm.h>
+#include <opdiff/ops/moe.h>
+#include <opdiff/ops/quantize.h>
 #include <opdiff/ops/rope.h>
+#include <opdiff/ops/scale_layout.h>
 #include <opdiff/targets/cpu/machine.h>
+#include <opdiff/targets/cpu/sweeps.h>
 #include <opdiff/targets/target.h>
 
 namespace opdiff::cpu {
@@ -22,30 +26,42 @@ struct Call {
 void compute(const Call<Rope>& call);
 void compute(const Call<Gemm>& call);
 void compute(const Call<Attention>& call);
+void compute(const Call<Softmax>& call);
+void compute(const Call<RmsNorm>& call);
+void compute(const Call<LayerNorm>& call);
+void compute(const Call<Glu>& call);
+void compute(const Call<Quantize>& call);
+void compute(const Call<ScaleLayout>& call);
+void compute(const Call<MoeRoute>& call);
+void compute(const Call<MoeDispatch>& call);
+void compute(const Call<MoeCombine>& call);
 
-/// Every option of the operator, each with a few values.
-Sweep full_sweep(const Rope& rope, const Path& path);
-Sweep full_sweep(const Gemm& gemm, const Path& path);
-Sweep full_sweep(const Attention& attention, const Path& path);
+/// The plain paths that the machine follows, of those that an operator takes.
+std::vector<std::string> paths_of(const MachineFor& machine_for,
+                                  const std::function<bool(const Path&)>& takes);
 
-/// The plain paths that the machine follows.
-std::vector<std::string> paths_of(const MachineFor& machine_for);
-
+/// A kernel with the options of `basic_sweep`, on the paths that need no others.
 template <class Op>
 Kernel kernel(const MachineFor& machine_for, const std::function<void(Call<Op>)>& body) {
   return {std::string(Op::name),
-          paths_of(machine_for),
-          [](const Path& path) { return full_sweep(Op(), path); },
+          paths_of(machine_for, [](const Path& path) { return !path.is_fp4(); }),
+          [](const Path& path) { return basic_sweep(Op::name, path); },
           [=](const Case& c, const Tensors& inputs, const Tensors& outputs) -> Outcome {
-            std::optional<Machine> machine = machine_for(c.path);
+            const Op op = read<Op>(c);
+            Path path = c.path;
+            if constexpr (std::is_same_v<Op, Gemm>) path = op.arithmetic(path);
+            std::optional<Machine> machine = machine_for(path);
             if (!machine) return Unsupported{"has no arithmetic for " + std::string(c.path.name)};
-            body({read<Op>(c), c.path, std::move(*machine), inputs, outputs});
+            body({op, c.path, std::move(*machine), inputs, outputs});
             return {};
           },
           true,
           true};
 }
 
-std::vector<Kernel> kernels(const MachineFor& machine_for);
+/// Those with matrix products, and RoPE.
+std::vector<Kernel> matrix_kernels(const MachineFor& machine_for);
+/// Every operator, on the plain machine.
+std::vector<Kernel> kernels();
 
 }  // namespace opdiff::cpu

@@ -2,8 +2,48 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 namespace opdiff::cpu {
+namespace {
+
+constexpr float full_turn = 2 * std::numbers::pi_v<float>;
+
+/// The share of a pair's own frequency that YaRN keeps.
+float yarn_share(const Rope& rope, Index pair, Index width) {
+  const auto pair_for = [&](double turns) {
+    return static_cast<double>(width) *
+           std::log(static_cast<double>(rope.original_max_position) /
+                    (turns * 2 * std::numbers::pi)) /
+           (2 * std::log(rope.base));
+  };
+  double low = pair_for(rope.beta_fast);
+  double high = pair_for(rope.beta_slow);
+  if (rope.truncate) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, static_cast<double>(width - 1));
+  if (low == high) high += 0.001;
+  return 1 - std::clamp(static_cast<float>((static_cast<double>(pair) - low) / (high - low)), 0.0F,
+                        1.0F);
+}
+
+float scaled(const Rope& rope, float frequency, Index pair, Index width) {
+  if (rope.scaling == Rope::Scaling::none) return frequency;
+  float kept = 0;
+  if (rope.scaling == Rope::Scaling::yarn) kept = yarn_share(rope, pair, width);
+  if (rope.scaling == Rope::Scaling::llama3) {
+    const float turns = static_cast<float>(rope.original_max_position) / (full_turn / frequency);
+    kept = std::clamp((turns - static_cast<float>(rope.low_freq_factor)) /
+                          static_cast<float>(rope.high_freq_factor - rope.low_freq_factor),
+                      0.0F, 1.0F);
+  }
+  return (frequency / static_cast<float>(rope.factor) * (1 - kept)) + (frequency * kept);
+}
+
+}  // namespace
 
 void compute(const Call<Rope>& call) {
   const Rope& rope = call.op;
@@ -19,13 +59,18 @@ void compute(const Call<Rope>& call) {
       std::ranges::copy(load(call.inputs["sin"][positions[token]]), &sin[token * half]);
     }
   } else {
+    const auto length =
+        static_cast<float>(rope.scaling == Rope::Scaling::yarn
+                               ? rope.attention_factor.value_or(1 + (std::log(rope.factor) / 10))
+                               : 1);
     for (Index i = 0; i < half; ++i) {
       const float exponent = static_cast<float>(2 * i) / static_cast<float>(width);
-      const float frequency = std::pow(static_cast<float>(rope.base), -exponent);
+      const float frequency =
+          scaled(rope, std::pow(static_cast<float>(rope.base), -exponent), i, width);
       for (Index token = 0; token < rope.tokens; ++token) {
         const float angle = static_cast<float>(positions[token]) * frequency;
-        cos[(token * half) + i] = std::cos(angle);
-        sin[(token * half) + i] = std::sin(angle);
+        cos[(token * half) + i] = length * std::cos(angle);
+        sin[(token * half) + i] = length * std::sin(angle);
       }
     }
   }

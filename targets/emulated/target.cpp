@@ -29,7 +29,7 @@ std::optional<cpu::Machine> machine_of(Gpu gpu, const Path& path) {
 }  // namespace
 
 std::vector<Kernel> kernels(Gpu gpu) {
-  return cpu::kernels([gpu](const Path& path) { return machine_of(gpu, path); });
+  return cpu::matrix_kernels([gpu](const Path& path) { return machine_of(gpu, path); });
 }
 
 }  // namespace opdiff::emulated

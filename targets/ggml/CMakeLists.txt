@@ -3,7 +3,7 @@ find_path(GGML_INCLUDE_DIR ggml-cpu.h HINTS ${OPDIFF_GGML_ROOT}/include NO_CACHE
 find_library(GGML_BASE_LIBRARY ggml-base HINTS ${OPDIFF_GGML_ROOT}/lib NO_CACHE)
 find_library(GGML_CPU_LIBRARY ggml-cpu HINTS ${OPDIFF_GGML_ROOT}/lib NO_CACHE)
 if(GGML_INCLUDE_DIR AND GGML_BASE_LIBRARY AND GGML_CPU_LIBRARY)
-  opdiff_module(ggml graph.cpp kernels.cpp)
+  opdiff_module(ggml graph.cpp kernels.cpp rowwise.cpp)
   target_include_directories(opdiff_ggml SYSTEM PRIVATE ${GGML_INCLUDE_DIR})
   target_link_libraries(opdiff_ggml PRIVATE ${GGML_CPU_LIBRARY} ${GGML_BASE_LIBRARY})
 else()

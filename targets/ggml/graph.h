@@ -1,6 +1,7 @@
 #pragma once
 
 #include <opdiff/core/tensor.h>
+#include <opdiff/targets/target.h>
 
 #include <ggml-cpp.h>
 
@@ -22,5 +23,8 @@ class Graph {
  private:
   ggml_context_ptr context_;
 };
+
+/// Softmax, the norms and gated activations.
+void add_row_kernels(std::vector<Kernel>& kernels);
 
 }  // namespace opdiff::ggml

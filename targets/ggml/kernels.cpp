@@ -20,10 +20,20 @@ Outcome run_rope(const Case& c, const Tensors& inputs, const Tensors& outputs) {
   const Tensor positions = converted(inputs["positions"], DType::int32);
   const Graph graph;
   const int mode = rope.pairing == Pairing::half ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
-  graph.compute(ggml_rope_ext(graph.context(), graph.wrap(inputs["x"]), graph.wrap(positions),
-                              nullptr, static_cast<int>(rope.rotary_dim.value_or(rope.dim)), mode,
-                              0, static_cast<float>(rope.base), 1, 0, 1, 0, 0),
-                outputs["y"]);
+  if (rope.scaling == Rope::Scaling::llama3)
+    return Unsupported{"ggml leaves llama3's factors to its caller"};
+  const bool is_yarn = rope.scaling == Rope::Scaling::yarn;
+  // ggml multiplies its attention factor by YaRN's usual one.
+  const double usual = 1 + (0.1 * std::log(rope.factor));
+  graph.compute(
+      ggml_rope_ext(graph.context(), graph.wrap(inputs["x"]), graph.wrap(positions), nullptr,
+                    static_cast<int>(rope.rotary_dim.value_or(rope.dim)), mode,
+                    static_cast<int>(rope.original_max_position), static_cast<float>(rope.base),
+                    rope.scaling == Rope::Scaling::none ? 1 : static_cast<float>(1 / rope.factor),
+                    is_yarn ? 1 : 0,
+                    static_cast<float>(is_yarn ? rope.attention_factor.value_or(usual) / usual : 1),
+                    static_cast<float>(rope.beta_fast), static_cast<float>(rope.beta_slow)),
+      outputs["y"]);
   return {};
 }
 
@@ -32,12 +42,17 @@ Sweep rope_claims(const Path& /*path*/) {
           {"base", {"10000", "500000", "1000"}},
           {"rotary_dim", {"none", "none", "6", "32"}},
 
+          {"scaling", {"none", "none", "linear", "yarn"}},
+          {"factor", {"8", "2.5"}},
+          {"original_max_position", {"8192", "4096"}},
+          {"beta_fast", {"32", "16"}},
+          {"attention_factor", {"none", "0.9"}},
           {"inplace", {"false", "true"}},
           {"pad", {"0", "8", "1"}}};
 }
 
 Outcome run_gemm(const Case& c, const Tensors& inputs, const Tensors& outputs) {
-  if (c.path.is_fp8() || !read<Gemm>(c).trans_b || outputs["c"].dtype != DType::fp32) {
+  if (!c.path.is_unquantised() || !read<Gemm>(c).trans_b || outputs["c"].dtype != DType::fp32) {
     return Unsupported{"ggml_mul_mat needs trans_b=true, an fp32 result, and no FP8"};
   }
   const Graph graph;
@@ -83,7 +98,9 @@ Outcome run_attention(const Case& c, const Tensors& inputs, const Tensors& outpu
   const Graph graph;
   ggml_tensor* node = ggml_flash_attn_ext(
       graph.context(), graph.wrap(q), graph.wrap(inputs["k"]), graph.wrap(inputs["v"]),
-      masked ? graph.wrap(mask) : nullptr, static_cast<float>(attention.resolved_scale()), 0, 0);
+      masked ? graph.wrap(mask) : nullptr, static_cast<float>(attention.resolved_scale()), 0,
+      static_cast<float>(attention.softcap.value_or(0)));
+  if (attention.sinks) ggml_flash_attn_ext_add_sinks(node, graph.wrap(inputs["sinks"]));
   ggml_flash_attn_ext_set_prec(node, GGML_PREC_F32);  // as llama.cpp does
   graph.compute(node, outputs["out"].swap_axes(1, 2));
   return {};
@@ -95,7 +112,10 @@ Sweep attention_claims(const Path& /*path*/) {
           {"kv_groups", {"1", "2", "3"}},
           {"causal", {"none", "top_left", "bottom_right"}},
           {"window", {"none", "none", "none", "5", "128", "200"}},
-          {"scale", {"none", "0.05", "0.3"}}};
+          {"scale", {"none", "0.05", "0.3"}},
+          {"softcap", {"none", "none", "5", "30"}},
+          {"sinks", {"false", "false", "true"}},
+          {"v_dim", {"none", "none", "none", "24"}}};
 }
 
 }  // namespace
@@ -107,4 +127,5 @@ void opdiff_add_kernels(std::string_view /*target*/, std::vector<opdiff::Kernel>
   kernels.push_back({"gemm", {"fp32", "bf16", "fp16"}, gemm_claims, run_gemm});
   // With fp16 values and fewer than 64 queries, ggml sums over the keys in fp16: docs/targets.md.
   kernels.push_back({"attention", {"fp32", "bf16", "fp16-accum"}, attention_claims, run_attention});
+  add_row_kernels(kernels);
 }

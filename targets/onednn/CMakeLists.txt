@@ -2,7 +2,7 @@
 find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.hpp)
 find_library(ONEDNN_LIBRARY dnnl)
 if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
-  opdiff_module(onednn gemm.cpp)
+  opdiff_module(onednn gemm.cpp rowwise.cpp)
   target_include_directories(opdiff_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
   target_link_libraries(opdiff_onednn PRIVATE ${ONEDNN_LIBRARY})
 else()

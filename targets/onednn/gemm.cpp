@@ -2,31 +2,12 @@
 #include <opdiff/core/values.h>
 #include <opdiff/ops/gemm.h>
 #include <opdiff/targets/module.h>
-
-#include <oneapi/dnnl/dnnl.hpp>
+#include <opdiff/targets/onednn/library.h>
 
 #include <unordered_map>
 
 namespace opdiff::onednn {
 namespace {
-
-using Type = dnnl::memory::data_type;
-
-const dnnl::engine& engine() {
-  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
-  return cpu;
-}
-
-Type type_of(DType dtype) {
-  if (dtype == DType::bf16) return Type::bf16;
-  return dtype == DType::fp16 ? Type::f16 : Type::f32;
-}
-
-dnnl::memory wrap(const Tensor& tensor) {
-  return {{tensor.shape, type_of(tensor.dtype), tensor.strides}, engine(), tensor.data};
-}
-
-using Arguments = std::unordered_map<int, dnnl::memory>;
 
 /// Empty if oneDNN has no implementation.
 dnnl::matmul::primitive_desc describe(const Arguments& arguments, float factor, float beta,
@@ -82,7 +63,7 @@ enum class Way : std::uint8_t { careful, direct };
 
 template <Way way>
 Outcome run(const Case& c, const Tensors& inputs, const Tensors& outputs) {
-  if (c.path.is_fp8()) return Unsupported{"takes no FP8"};
+  if (!c.path.is_unquantised()) return Unsupported{"takes no FP8 or FP4"};
   const auto gemm = read<Gemm>(c);
   const Tensor& result = outputs["c"];
   Arguments arguments = {
@@ -104,9 +85,7 @@ Outcome run(const Case& c, const Tensors& inputs, const Tensors& outputs) {
     const int last = description.get_primitive_attr().get_post_ops().len() - 1;
     arguments[DNNL_ARG_ATTR_MULTIPLE_POST_OP(last) | DNNL_ARG_SRC_1] = wrap(bias);
   }
-  dnnl::stream stream(engine());
-  dnnl::matmul(description).execute(stream, arguments);
-  stream.wait();
+  execute(dnnl::matmul(description), arguments);
   return {};
 }
 
@@ -166,4 +145,5 @@ void opdiff_add_kernels(std::string_view target, std::vector<opdiff::Kernel>& ke
   using namespace opdiff::onednn;
   kernels.push_back({"gemm", available_paths(), claims,
                      target == "onednn:direct" ? run_directly : run<Way::careful>});
+  if (target != "onednn:direct") add_row_kernels(kernels);
 }

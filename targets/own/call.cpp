@@ -1,6 +1,7 @@
 #include <opdiff/targets/own/call.h>
 
 #include <opdiff/core/lists.h>
+#include <opdiff/core/values.h>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -15,6 +16,11 @@ bool same_bits(const Tensor& left, const Tensor& right) {
 }
 
 }  // namespace
+
+Tensor taken_as(DType dtype, Tensor tensor) {
+  if (tensor.dtype == DType::uint8 && size_of(dtype) == 1) tensor.dtype = dtype;
+  return tensor.dtype == DType::int64 && dtype == DType::int32 ? converted(tensor, dtype) : tensor;
+}
 
 std::optional<Finding> misfit(const std::string& name, const Returned& result, const Tensor& like) {
   const std::string expected =
@@ -34,7 +40,7 @@ std::optional<Finding> misfit(const std::string& name, const Returned& result, c
                     reordered ? " (state its axes if they are in another order)" : ""),
         name};
   }
-  if (tensor.dtype != like.dtype) {
+  if (taken_as(like.dtype, tensor).dtype != like.dtype) {
     return Finding{Kind::precision,
                    fmt::format("returns {} with dtype {}; expected {}", name, name_of(tensor.dtype),
                                name_of(like.dtype)),
@@ -77,7 +83,8 @@ void deliver(const Call& call, const std::vector<Returned>& results) {
     }
     if (auto finding = misfit(name, results[i], output)) throw KernelFault(std::move(*finding));
     // A result may be another view of the output's own memory, so it is gathered first.
-    if (const auto& tensor = results[i].tensor) copy_elements(contiguous(*tensor), output);
+    if (const auto& tensor = results[i].tensor)
+      copy_elements(contiguous(taken_as(output.dtype, *tensor)), output);
   }
 }
 

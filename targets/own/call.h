@@ -37,6 +37,10 @@ struct Returned {
   std::string type;  ///< if it is no tensor that opdiff can read: what it is
 };
 
+/// The tensor in `dtype`, if it is that in all but name: int64 indices for int32, or the bytes
+/// of an 8-bit format. Otherwise the tensor as it is.
+Tensor taken_as(DType dtype, Tensor tensor);
+
 /// Why `result` cannot be the output called `name`, whose shape and dtype `like` has.
 std::optional<Finding> misfit(const std::string& name, const Returned& result, const Tensor& like);
 

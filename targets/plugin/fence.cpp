@@ -30,8 +30,8 @@ class Pen {
     if (size <= size_) return;
     if (begin_ != nullptr) munmap(begin_ - guard_size, size_ + (2 * guard_size));
     size_ = ceil_div(size, 1 << 20) << 20;
-    void* all =
-        mmap(nullptr, size_ + (2 * guard_size), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* all = mmap(nullptr, size_ + (2 * guard_size), PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     begin_ = static_cast<std::byte*>(all) + guard_size;
     if (all == MAP_FAILED || mprotect(begin_, size_, PROT_READ | PROT_WRITE) != 0)
       throw std::system_error(errno, std::generic_category(), "mmap");
@@ -104,6 +104,8 @@ Outcome between_guard_pages(const Call& call, const DeviceCall& function) {
       const Index room = ceil_div(bytes, unit) * unit;
       // Both places are aligned alike, or a kernel's order of summation might differ between them.
       pen.first = at_start ? pen.begin() + (-room & (usual_alignment - 1)) : pen.end() - room;
+      if (tensor.storage->is_sparse())
+        pen.first = pen.begin() + (tensor.data - tensor.storage->data());
       pen.last = pen.first + bytes;
       pen.name = name;
       starts[slot] = pen.first - (tensor.data - tensor.storage->data());
@@ -112,9 +114,11 @@ Outcome between_guard_pages(const Call& call, const DeviceCall& function) {
   // As much of the guard bands as the pen has room for goes along.
   const auto for_shared_bytes = [&](const auto& copy) {
     for (std::size_t i = 0; i < storages.size(); ++i) {
-      std::byte* from = std::max(starts[i], pens[i].begin());
-      std::byte* to = std::min(starts[i] + storages[i]->size(), pens[i].end());
-      copy(from, storages[i]->data() + (from - starts[i]), to - from);
+      for (const auto& [offset, size] : storages[i]->extents()) {
+        std::byte* from = std::max(starts[i] + offset, pens[i].begin());
+        std::byte* to = std::min(starts[i] + offset + size, pens[i].end());
+        copy(from, storages[i]->data() + (from - starts[i]), to - from);
+      }
     }
   };
   for_shared_bytes([](void* pen, void* own, std::size_t size) { std::memcpy(pen, own, size); });

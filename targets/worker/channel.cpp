@@ -107,11 +107,15 @@ void Channel::send(const json& message) const {
 json Channel::receive() const { return json::parse(receive_bytes()); }
 
 void Channel::send(const Storages& storages) const {
-  for (const auto& storage : storages) write(storage->data(), storage->size());
+  for (const auto& storage : storages) {
+    for (const auto& [offset, size] : storage->extents()) write(storage->data() + offset, size);
+  }
 }
 
 void Channel::receive(const Storages& storages) const {
-  for (const auto& storage : storages) read(storage->data(), storage->size());
+  for (const auto& storage : storages) {
+    for (const auto& [offset, size] : storage->extents()) read(storage->data() + offset, size);
+  }
 }
 
 json describe(const Call& call, const Storages& storages) {
@@ -124,13 +128,22 @@ json describe(const Call& call, const Storages& storages) {
                       {"alignment", call.alignment},
                       {"framework", call.framework},
                       {"device", call.device}};
-  for (const auto& storage : storages) description["sizes"].push_back(storage->size());
+  for (const auto& storage : storages) {
+    json& entry = description["storages"].emplace_back(json{{"size", storage->size()}});
+    for (const auto& [offset, size] : storage->extents())
+      entry["extents"].push_back({offset, size});
+  }
   return description;
 }
 
 Call rebuild(const json& description, Storages& storages) {
-  for (const std::size_t size : description["sizes"])
-    storages.push_back(std::make_shared<Storage>(size));
+  for (const json& entry : description["storages"]) {
+    const std::size_t size = entry["size"];
+    std::vector<Storage::Extent> extents;
+    for (const json& extent : entry["extents"]) extents.push_back({extent[0], extent[1]});
+    storages.push_back(extents[0].size < size ? std::make_shared<Storage>(size, extents)
+                                              : std::make_shared<Storage>(size));
+  }
   return {{description["arguments"]},
           parse_case(description["case"].get<std::string>()),
           rebuild_tensors(description["inputs"], storages),

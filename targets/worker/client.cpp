@@ -52,8 +52,10 @@ class Caller {
   [[nodiscard]] double patience(const Call& call, const History& past) const {
     if (timeout_ > 0) return timeout_;
     double mebibytes = 0;
-    for (const auto& storage : storages_of(call.inputs, call.outputs))
-      mebibytes += static_cast<double>(storage->size()) * 0x1p-20;
+    for (const auto& storage : storages_of(call.inputs, call.outputs)) {
+      for (const Storage::Extent& extent : storage->extents())
+        mebibytes += static_cast<double>(extent.size) * 0x1p-20;
+    }
     const double generous = std::max((compiles_ ? 300 : 60) + (2 * mebibytes), 20 * past.slowest);
     // After one hang the verdict is known, and waiting less cannot change it.
     return past.has_hung ? std::min(generous, 2 + mebibytes + (10 * past.slowest)) : generous;

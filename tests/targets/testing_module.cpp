@@ -13,7 +13,7 @@ void opdiff_add_kernels(std::string_view target, std::vector<opdiff::Kernel>& ke
   using namespace opdiff;
   if (target == "testing:absent") throw TargetAbsent("no such hardware here");
   if (target == "testing:broken") raise(SIGKILL);
-  Kernel kernel = cpu::kernels(cpu::plain_machine)[1];
+  Kernel kernel = cpu::matrix_kernels(cpu::plain_machine)[1];
   kernel.identity = {{"libraries", std::getenv("LD_LIBRARY_PATH")}};
   kernel.claims = [claims = kernel.claims](const Path& path) {
     Sweep sweep = claims(path);

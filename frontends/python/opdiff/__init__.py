@@ -1,11 +1,11 @@
 """Judges ML kernels against an fp64 reference, with tolerances measured for each case."""
 
-from ._calling import Unsupported
 from ._check import check, kernel
 from ._compare import compare
 from ._core import UsageError, __version__
 from ._report import Report
-from ._verify import verify
+from ._tensors import Unsupported
+from ._verify import reference, verify
 
 __all__ = [
     "Report",
@@ -15,5 +15,6 @@ __all__ = [
     "check",
     "compare",
     "kernel",
+    "reference",
     "verify",
 ]

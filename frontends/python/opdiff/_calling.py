@@ -9,17 +9,21 @@ from inspect import Parameter
 from typing import Any
 
 from ._core import Buffer, Call, Crashed, Declined, UsageError
-from ._tensors import Stage, is_tensor, stage_on, to_buffer, torch_device, usual_framework
+from ._tensors import (
+    Stage,
+    Unsupported,
+    is_tensor,
+    stage_on,
+    to_buffer,
+    torch_device,
+    usual_framework,
+)
 
 Function = Callable[..., Any]
 Answer = list[Buffer | str] | Declined | Crashed | None
 
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-
-
-class Unsupported(Exception):  # noqa: N818 - it is no error
-    """Raised by a kernel to skip a case. The message is reported as the reason."""
 
 
 def name_of(function: Function) -> str:

@@ -90,7 +90,7 @@ def check(
         isolate: Runs it in a worker process, so that a crash or a hang costs one case.
         **statement: Sizes and options, of which a list is swept; and `multiple_of`, `where`,
             `max_shapes`, `shapes`, `axes`, `strided`, `inplace`, `alignment`, `deterministic`,
-            `framework`, `device` and `timeout`.
+            `invariant`, `far`, `framework`, `device` and `timeout`.
 
     Raises:
         UsageError: For anything wrong with the arguments. A kernel that fails raises nothing.

@@ -17,6 +17,8 @@ class Report:
     @property
     def cause(self) -> str: ...
     @property
+    def invariant(self) -> bool | None: ...
+    @property
     def not_covered(self) -> list[str]: ...
     @property
     def counts(self) -> dict[str, int]: ...
@@ -38,6 +40,9 @@ class Buffer:
     @property
     def address(self) -> int:
         """Of its memory, which an output may share with an input."""
+    @property
+    def extents(self) -> list[tuple[int, int]]:
+        """The ranges of its memory that a copy must carry."""
     def memory(self) -> Any:
         """With the guard bands, as integers as wide as an element, for DLPack or as a buffer."""
 
@@ -118,6 +123,9 @@ def verify(
     results: Sequence[Buffer | str],
     /,
 ) -> Report: ...
+def reference(
+    statement: Statement, in_order: Sequence[Buffer], by_name: Sequence[tuple[str, Buffer]], /
+) -> list[Buffer]: ...
 def compare(
     name: str,
     candidate: _TensorFunction,

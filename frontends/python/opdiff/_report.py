@@ -40,6 +40,14 @@ class Report(str):
         return self._own.cause
 
     @property
+    def invariant(self) -> bool | None:
+        """With `invariant=True`: whether bits stayed the same across batch sizes and padding.
+
+        It has no part in `passed`. None if it was not checked.
+        """
+        return self._own.invariant
+
+    @property
     def not_covered(self) -> list[str]:
         """Skipped and mistrusted cases, and the guards and probes that could not apply."""
         return self._own.not_covered

@@ -29,7 +29,8 @@ def _holds(where: Callable[..., Any], sizes: dict[str, int], options: dict[str, 
 
 # For these, None means that nothing is stated. For an option, it is the value none.
 _UNSET = {"path", "multiple_of", "where", "max_shapes", "axes", "strided", "inplace", "alignment",
-          "deterministic", "timeout", "framework", "device", "shapes"}  # fmt: skip
+          "deterministic", "timeout", "framework", "device", "shapes", "invariant",
+          "far"}  # fmt: skip
 
 
 def statement_of(op: str, keywords: Mapping[str, Any]) -> Statement:

@@ -18,8 +18,13 @@ _NAMES = {
     "e8m0": "float8_e8m0fnu",
     "int32": "int32",
     "int64": "int64",
+    "uint8": "uint8",
 }
-_OWN_NAMES = {theirs: own for own, theirs in _NAMES.items()}
+_OWN_NAMES = {theirs: own for own, theirs in _NAMES.items()} | {"float4_e2m1fn_x2": "uint8"}
+
+
+class Unsupported(Exception):  # noqa: N818 - it is no error
+    """Raised by a kernel to skip a case. The message is reported as the reason."""
 
 
 def own_name(dtype: object) -> str | None:
@@ -108,7 +113,7 @@ class Torch:
 
         self._torch: Any = torch
         self._device = device
-        self._memory: dict[int, tuple[Any, Any]] = {}
+        self._memory: dict[int, tuple[Any, Any, list[tuple[int, int]]]] = {}
 
     def dtype(self, name: str) -> Any:
         return getattr(self._torch, _NAMES[name])
@@ -116,15 +121,26 @@ class Torch:
     def tensor(self, buffer: Buffer) -> Any:
         if buffer.address not in self._memory:
             host = self._torch.from_dlpack(buffer.memory())
-            self._memory[buffer.address] = host, host.to(self._device)
+            self._memory[buffer.address] = host, self._copy(host, buffer.extents), buffer.extents
         memory = self._memory[buffer.address][1].view(self.dtype(buffer.dtype))
         return memory.as_strided(buffer.shape, buffer.strides, buffer.offset)
 
+    def _copy(self, host: Any, extents: list[tuple[int, int]]) -> Any:
+        if len(extents) == 1 or self._device.type == "cpu":
+            return host.to(self._device)
+        try:
+            there = self._torch.empty_like(host, device=self._device)
+        except RuntimeError as error:
+            raise Unsupported("the device has no room for offsets past 2^31") from error
+        for start, end in extents:
+            there[start:end].copy_(host[start:end])
+        return there
+
     def finish(self) -> None:
         _synchronize(self._device)
-        for host, there in self._memory.values():
-            if there is not host:
-                host.copy_(there)
+        for host, there, extents in self._memory.values():
+            for start, end in extents if there is not host else []:
+                host[start:end].copy_(there[start:end])
 
     def is_spoilt(self) -> bool:
         # A function may have gone to the GPU by itself.

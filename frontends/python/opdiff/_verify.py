@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _core
-from ._core import Buffer, UsageError
+from ._core import Buffer, Statement, UsageError
 from ._report import Report
 from ._statements import statement_of
-from ._tensors import is_number, is_tensor, to_buffer
+from ._tensors import NumPy, is_number, is_tensor, to_buffer
 
 
 def _input(name: str, value: object) -> Buffer:
@@ -15,6 +15,27 @@ def _input(name: str, value: object) -> Buffer:
     if isinstance(buffer, str):
         raise UsageError(f"{name} is {buffer}, which opdiff cannot read")
     return buffer
+
+
+def _call(
+    op: str, inputs: Any, path: str | None, options: dict[str, Any]
+) -> tuple[Statement, list[Buffer], list[tuple[str, Buffer]]]:
+    """The statement, the inputs in order, and those by name."""
+    if isinstance(inputs, Mapping):
+        inputs, options = (), {**inputs, **options}
+    elif is_tensor(inputs):
+        inputs = (inputs,)
+    tensors = {
+        name: value for name, value in options.items() if is_tensor(value) and not is_number(value)
+    }
+    rest = {
+        name: value for name, value in options.items() if name not in tensors and value is not None
+    }
+    return (
+        statement_of(op, {"path": path, **rest}),
+        [_input(f"input {i}", value) for i, value in enumerate(inputs)],
+        [(name, _input(name, value)) for name, value in tensors.items()],
+    )
 
 
 def verify(op: str, inputs: Any, result: Any, /, path: str | None = None, **options: Any) -> Report:
@@ -31,20 +52,14 @@ def verify(op: str, inputs: Any, result: Any, /, path: str | None = None, **opti
     Raises:
         UsageError: If the inputs are none of that operator's.
     """
-    if isinstance(inputs, Mapping):
-        inputs, options = (), {**inputs, **options}
-    elif is_tensor(inputs):
-        inputs = (inputs,)
-    tensors = {
-        name: value for name, value in options.items() if is_tensor(value) and not is_number(value)
-    }
-    rest = {
-        name: value for name, value in options.items() if name not in tensors and value is not None
-    }
-    judged = _core.verify(
-        statement_of(op, {"path": path, **rest}),
-        [_input(f"input {i}", value) for i, value in enumerate(inputs)],
-        [(name, _input(name, value)) for name, value in tensors.items()],
-        [to_buffer(each) for each in (result if isinstance(result, tuple | list) else [result])],
-    )
-    return Report(judged)
+    results = result if isinstance(result, tuple | list) else [result]
+    return Report(_core.verify(*_call(op, inputs, path, options), [to_buffer(r) for r in results]))
+
+
+def reference(op: str, inputs: Any, /, path: str | None = None, **options: Any) -> Any:
+    """What `verify` holds a result to, as a NumPy array, or a tuple of several.
+
+    Values are float64; indices and packed codes keep their own type. The arguments are `verify`'s.
+    """
+    results = tuple(map(NumPy().tensor, _core.reference(*_call(op, inputs, path, options))))
+    return results if len(results) > 1 else results[0]

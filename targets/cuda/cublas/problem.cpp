@@ -1,6 +1,10 @@
 #include <opdiff/targets/cuda/cublas/problem.h>
 
+#include <opdiff/targets/cpu/kernels.h>
+
 #include <fmt/format.h>
+
+#include <algorithm>
 
 namespace opdiff::cuda {
 namespace {
@@ -8,6 +12,8 @@ namespace {
 cudaDataType_t type_of(DType dtype) {
   if (dtype == DType::bf16) return CUDA_R_16BF;
   if (dtype == DType::fp16) return CUDA_R_16F;
+  if (dtype == DType::e5m2) return CUDA_R_8F_E5M2;
+  if (dtype == DType::uint8) return CUDA_R_4F_E2M1;
   return dtype == DType::e4m3fn ? CUDA_R_8F_E4M3 : CUDA_R_32F;
 }
 
@@ -37,14 +43,14 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
 Owned<cublasLtMatrixLayout_t> layout_of(const Tensor& tensor, bool stored_transposed) {
   const Tensor stored =
       stored_transposed ? tensor.with_rank(3).swap_axes(1, 2) : tensor.with_rank(3);
+  const Index codes = stored.dtype == DType::uint8 ? 2 : 1;  // in each element
   cublasLtMatrixLayout_t layout = nullptr;
-  check(cublasLtMatrixLayoutCreate(&layout, type_of(stored.dtype), stored.shape[2], stored.shape[1],
-                                   stored.strides[1]),
+  check(cublasLtMatrixLayoutCreate(&layout, type_of(stored.dtype), codes * stored.shape[2], stored.shape[1], codes * stored.strides[1]),
         "cublasLtMatrixLayoutCreate");
   Owned<cublasLtMatrixLayout_t> owned(layout, cublasLtMatrixLayoutDestroy);
   set<std::int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
                     static_cast<std::int32_t>(stored.shape[0]));
-  set<std::int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stored.strides[0]);
+  set<std::int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, codes * stored.strides[0]);
   return owned;
 }
 
@@ -62,6 +68,26 @@ struct Operand {
   bool transposed;
   const char* scale;
 };
+
+std::int32_t scale_mode(Scaling scaling, std::string_view scale) {
+  if (scaling == Scaling::row) return CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+  if (scaling == Scaling::mx) return CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
+  if (scaling == Scaling::nvfp4) return CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3;
+  return scale == "a_scale" ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+}
+
+/// `scales` are [rows, blocks].
+Tensor arranged(const Tensor& scales, ScaleLayout layout) {
+  layout.rows = scales.shape[0];
+  layout.blocks = scales.shape[1];
+  layout.scale_dtype = scales.dtype;
+  cpu::Call<ScaleLayout> call{layout};
+  const TensorSpec out = layout.signature(call.path).outputs[0];
+  call.inputs.assign("scales", scales);
+  call.outputs.assign("out", Tensor::empty(out.dtype, out.shape));
+  cpu::compute(call);
+  return call.outputs["out"];
+}
 
 Owned<cublasLtMatmulDesc_t> operation_of(const Gemm& gemm, const Path& path, const Tensors& inputs,
                                          const Operand& a, const Operand& b) {
@@ -81,7 +107,11 @@ Owned<cublasLtMatmulDesc_t> operation_of(const Gemm& gemm, const Path& path, con
     set<std::uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, inputs["bias"].data);
   }
-  if (gemm.scaling == Scaling::tensor) {
+  if (gemm.has_scale_matrices()) {
+    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, scale_mode(gemm.scaling, a.scale));
+    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, scale_mode(gemm.scaling, b.scale));
+  }
+  if (gemm.scaling != Scaling::none) {
     set<const void*>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, inputs[a.scale].data);
     set<const void*>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, inputs[b.scale].data);
   }
@@ -104,12 +134,16 @@ std::optional<Unsupported> screen(const Gemm& gemm, const Path& path) {
   const DType result = gemm.out_dtype.value_or(path.result);
   if (gemm.bias && gemm.trans_c)
     return Unsupported{"cuBLASLt's bias runs along the contiguous axis of c"};
-  if (gemm.scaling != Scaling::none && !path.is_fp8())
-    return Unsupported{"cuBLASLt takes scales for FP8 only"};
-  if (gemm.bias && path.is_fp8() && result == DType::fp32) {
+  if (gemm.scaling != Scaling::none && path.is_unquantised()) return Unsupported{"cuBLASLt takes scales for FP8 and FP4 only"};
+  if (gemm.has_scale_matrices() && gemm.batch) return Unsupported{"cuBLASLt takes no batch of scale matrices"};
+  if (path.is_fp4() && gemm.scaling != Scaling::nvfp4) return Unsupported{"cuBLASLt takes FP4 as NVFP4 only"};
+  const DType a = gemm.a_dtype.value_or(DType::e4m3fn);
+  const DType b = gemm.b_dtype.value_or(DType::e4m3fn);
+  if (std::max(a, b) > DType::e5m2 || std::min(a, b) == DType::e5m2) return Unsupported{"cuBLASLt takes no fnuz format, and e5m2 in one operand at most"};
+  if (gemm.bias && !path.is_unquantised() && result == DType::fp32) {
     return Unsupported{"cuBLASLt's FP8 kernels take no fp32 bias"};
   }
-  if (!path.is_fp8() && result != path.result && result != DType::fp32) {
+  if (path.is_unquantised() && result != path.result && result != DType::fp32) {
     return Unsupported{"cuBLASLt gives the inputs' format or fp32"};
   }
   return {};
@@ -147,6 +181,26 @@ CublasProblem describe(const Gemm& gemm, const Path& path, Reduction reduction,
           a.tensor.data,
           b.tensor.data,
           d.data};
+}
+
+Tensors with_arranged_scales(const Gemm& gemm, Tensors inputs) {
+  if (gemm.scaling == Scaling::block) {
+    inputs.assign("a_scale", arranged(inputs["a_scale"], {.row_alignment = 1}));
+    inputs.assign("b_scale", arranged(inputs["b_scale"], {.row_alignment = 4}));
+  } else if (gemm.scaling == Scaling::mx || gemm.scaling == Scaling::nvfp4) {
+    const ScaleLayout swizzled{.layout = ScaleLayout::Arrangement::swizzled};
+    inputs.assign("a_scale", arranged(inputs["a_scale"], swizzled));
+    inputs.assign("b_scale", arranged(inputs["b_scale"].swap_axes(0, 1), swizzled));
+  }
+  return inputs;
+}
+
+Sweep cublas_scaled_claims(const Path& path, int capability) {
+  Range scaling = {"scaling", {path.is_fp4() ? "nvfp4" : "mx"}};
+  if (capability < 100) scaling.values = {"row", "block"};
+  Sweep sweep = {scaling, {"trans_b", {"true"}}, {"alpha", {"1", "0.7"}}, {"out_dtype", {"none", "fp16", "fp32"}}, {"m", {}, 4}, {"n", {}, 16}, {"k", {}, 32}};
+  if (path.is_fp8()) sweep.insert(sweep.end(), {{"a_dtype", {"none", "none", "e5m2"}}, {"b_dtype"}});
+  return sweep;
 }
 
 Sweep cublas_claims(const Path& path) {

@@ -38,6 +38,11 @@ std::optional<Unsupported> screen(const Gemm& gemm, const Path& path);
 CublasProblem describe(const Gemm& gemm, const Path& path, Reduction reduction,
                        const Tensors& inputs, const Tensors& outputs);
 
+/// The inputs with their scale matrices in the layouts that cuBLASLt reads.
+Tensors with_arranged_scales(const Gemm& gemm, Tensors inputs);
+
 Sweep cublas_claims(const Path& path);
+/// Hopper takes scales by row and by blocks of 128; Blackwell takes MXFP8 and NVFP4.
+Sweep cublas_scaled_claims(const Path& path, int capability);
 
 }  // namespace opdiff::cuda

@@ -87,23 +87,30 @@ void opdiff_add_kernels(std::string_view target, std::vector<opdiff::Kernel>& ke
   using namespace opdiff::cuda;
   const Device device = open_device();
   const Reduction reduction =
-      target == "cublas" ? Reduction::fp32_only : Reduction::library_default;
+      target == "cublas:default-reduction" ? Reduction::library_default : Reduction::fp32_only;
   std::vector<std::string> paths = {"bf16-split-k", "fp16-split-k"};
   if (reduction == Reduction::fp32_only) {
     paths = {"fp32", "tf32", "bf16", "fp16"};
     if (device.capability >= 89) paths.insert(paths.end(), {"fp8", "fp8-fast-accum"});
   }
+  decltype(Kernel::claims) claims = cublas_claims;
+  if (target == "cublas:scaled") {
+    if (device.capability < 90) throw TargetAbsent("cuBLASLt takes scale matrices from compute capability 9.0 on");
+    paths = {"fp8"};
+    if (device.capability >= 100) paths.emplace_back("fp4");
+    claims = [capability = device.capability](const Path& path) { return cublas_scaled_claims(path, capability); };
+  }
   const auto run = [reduction, library = open_library()](const Case& c, const Tensors& inputs,
                                                          const Tensors& outputs) -> Outcome {
     const auto gemm = read<Gemm>(c);
     if (const std::optional<Unsupported> declined = screen(gemm, c.path)) return *declined;
-    return on_copies(Place::device, inputs, outputs, [&](const Tensors& in, const Tensors& out) {
+    return on_copies(Place::device, with_arranged_scales(gemm, inputs), outputs, [&](const Tensors& in, const Tensors& out) {
       return multiply(*library, gemm, describe(gemm, c.path, reduction, in, out));
     });
   };
   kernels.push_back({.op = "gemm",
                      .paths = paths,
-                     .claims = cublas_claims,
+                     .claims = claims,
                      .run = run,
                      .deterministic = true,
                      .identity = identity_of(device)});

@@ -17,6 +17,10 @@ Kernel kernel(Place place, const Device& device, const std::vector<std::string>&
       return std::is_same_v<Op, Gemm> ? own.operand == c.path.operand
                                       : own.storage == c.path.storage;
     });
+    if constexpr (std::is_same_v<Op, Gemm>) {
+      if (read<Gemm>(c).has_scale_matrices())
+        return Unsupported{"takes scales of whole tensors only"};
+    }
     if (!takes) return Unsupported{"has no kernel for " + std::string(c.path.name)};
     return on_copies(place, inputs, outputs, [&](const Tensors& in, const Tensors& out) {
       return launch(place, read<Op>(c), c.path, in, out);
@@ -24,7 +28,7 @@ Kernel kernel(Place place, const Device& device, const std::vector<std::string>&
   };
   return {.op = std::string(Op::name),
           .paths = paths,
-          .claims = [](const Path& path) { return cpu::full_sweep(Op(), path); },
+          .claims = [](const Path& path) { return cpu::basic_sweep(Op::name, path); },
           .run = run,
           .deterministic = true,
           .reentrant = place == Place::host,

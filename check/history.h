@@ -1,0 +1,24 @@
+#pragma once
+
+#include <opdiff/check/section.h>
+
+namespace opdiff {
+
+/// Finds results that depend on earlier calls: a few cases run before all others, and again after.
+class Canaries {
+ public:
+  /// Runs them for the first time.
+  explicit Canaries(const SectionPlan& plan);
+
+  /// Runs them again. Gives the results of those that have changed, each with a finding.
+  [[nodiscard]] std::vector<CaseResult> changed() const;
+
+ private:
+  const SectionPlan& plan_;
+  std::vector<std::pair<Case, CaseResult>> passed_;
+};
+
+/// Up to `count` small cases of the plan's first family, spread over its shapes.
+std::vector<Case> plain_cases(const SectionPlan& plan, Index count, double most_bytes);
+
+}  // namespace opdiff

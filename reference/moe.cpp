@@ -1,0 +1,128 @@
+#include <opdiff/reference/moe.h>
+
+#include <opdiff/core/values.h>
+#include <opdiff/reference/rowwise.h>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace opdiff {
+
+Routing::Routing(const MoeRoute& settings, const Tensors& inputs)
+    : route(settings), exponents(to_matrix(inputs["logits"])) {
+  if (route.scoring == MoeRoute::Scoring::softmax) {
+    const SoftmaxSteps steps(exponents);
+    exponents = steps.shifted;
+    scores = steps.result(false);
+  } else {
+    scores = (exponents == exponents).select(sigmoid(exponents), exponents);
+  }
+  keys = scores;
+  if (route.bias) keys.rowwise() += to_matrix(inputs["bias"]).row(0);
+  if (keys.isNaN().any()) throw UsageError("moe_route has no right choice where a score is NaN");
+}
+
+std::vector<double> Routing::group_scores(const double* token_keys) const {
+  const Index size = route.experts / route.groups;
+  std::vector<double> all;
+  for (const double* group = token_keys; group < token_keys + route.experts; group += size) {
+    std::vector<double> own(group, group + size);
+    std::ranges::nth_element(own, own.begin() + std::min<Index>(1, size - 1), std::greater<>());
+    all.push_back(own[0] + (route.group_score == MoeRoute::GroupScore::top2 ? own[1] : 0));
+  }
+  return all;
+}
+
+Matrix Routing::weights(const Matrix& ids) const {
+  Matrix chosen(ids.rows(), ids.cols());
+  for (Index i = 0; i < ids.size(); ++i)
+    chosen(i) = scores(i / ids.cols(), static_cast<Index>(ids(i)));
+  if (route.renormalize) chosen.colwise() /= Column(chosen.rowwise().sum());
+  return chosen * route.scale;
+}
+
+std::vector<Index> ranking(const std::vector<double>& values) {
+  std::vector<Index> order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](Index i) { return std::pair(-values[i], i); });
+  return order;
+}
+
+Tensors moe_route_reference(const Case& c, const Tensors& inputs) {
+  const auto route = read<MoeRoute>(c);
+  const Routing routing(route, inputs);
+  const Index size = route.experts / route.groups;
+  Matrix ids(route.tokens, route.top_k);
+  for (Index token = 0; token < route.tokens; ++token) {
+    std::vector<double> keys(routing.keys.row(token).begin(), routing.keys.row(token).end());
+    const std::vector<Index> groups = ranking(routing.group_scores(keys.data()));
+    for (Index i = route.kept_groups(); i < route.groups; ++i)
+      std::fill_n(&keys[groups[i] * size], size, -std::numeric_limits<double>::infinity());
+    std::copy_n(ranking(keys).begin(), route.top_k, ids.row(token).begin());
+  }
+  Tensors results;
+  results.assign("weights", to_tensor(routing.weights(ids)));
+  results.assign("ids", to_tensor(ids));
+  return results;
+}
+
+Tensors moe_dispatch_reference(const Case& c, const Tensors& inputs) {
+  const auto dispatch = read<MoeDispatch>(c);
+  const auto [offsets, counts] = dispatch.ranges(inputs["ids"]);
+  const Matrix x = to_matrix(inputs["x"]);
+  Matrix rows = to_matrix(inputs["ids"]);
+  const Tensor y = Tensor::empty(DType::fp64, {dispatch.slots(), dispatch.n});
+  clear(y);
+  std::vector<Index> next = offsets;
+  for (Index i = 0; i < rows.size(); ++i) {
+    if (rows(i) < 0) continue;
+    const Index row = next[static_cast<Index>(rows(i))]++;
+    as_matrix(y).row(row) = x.row(i / dispatch.top_k);
+    rows(i) = static_cast<double>(row);
+  }
+  Tensors results;
+  results.assign("y", y);
+  results.assign("rows", to_tensor(rows));
+  results.assign("offsets", make_tensor(DType::fp64, {dispatch.experts + 1},
+                                        {offsets.begin(), offsets.end()}));
+  results.assign("counts",
+                 make_tensor(DType::fp64, {dispatch.experts}, {counts.begin(), counts.end()}));
+  return results;
+}
+
+std::vector<CombinedSlot> combined_slots(const MoeCombine& combine, const Tensors& inputs,
+                                         Index first_token, Index tokens) {
+  const Matrix rows = rows_of(inputs["rows"], first_token, tokens);
+  const Matrix weights = rows_of(inputs["weights"], first_token, tokens);
+  const Tensor& x = inputs["x"];
+  std::vector<CombinedSlot> slots(combine.top_k,
+                                  {Matrix::Zero(tokens, combine.n), Column::Zero(tokens)});
+  for (Index token = 0; token < tokens; ++token) {
+    for (Index j = 0; j < combine.top_k; ++j) {
+      const auto row = static_cast<Index>(rows(token, j));
+      if (row < -1 || row >= combine.slots)
+        throw UsageError(fmt::format("x has {} rows, and rows names row {}", combine.slots, row));
+      if (row < 0) continue;
+      read_values(x[row], slots[j].rows.row(token).data());
+      slots[j].weights[token] = weights(token, j) * combine.scale;
+    }
+  }
+  return slots;
+}
+
+Tensors moe_combine_reference(const Case& c, const Tensors& inputs) {
+  const auto combine = read<MoeCombine>(c);
+  Tensors results;
+  results.assign(
+      "y", in_pieces({combine.tokens, combine.n}, [&](Index first, Index tokens) {
+        Matrix sum = Matrix::Zero(tokens, combine.n);
+        for (const auto& [rows, weights] : combined_slots(combine, inputs, first, tokens))
+          sum += rows.colwise() * weights;
+        return sum;
+      }));
+  return results;
+}
+
+}  // namespace opdiff

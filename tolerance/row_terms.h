@@ -1,0 +1,37 @@
+// Sources of error for operators that are cheap enough to emulate on any rows.
+#pragma once
+
+#include <opdiff/tolerance/terms.h>
+
+namespace opdiff {
+
+struct RowEmulation {
+  std::string name;
+  std::function<Matrix(const Rows&)> run;
+};
+
+/// A `Term` whose emulations have yet to run.
+struct RowTerm {
+  std::string source;
+  Term::Width width;
+  Scale scale;
+  double floor;
+  std::vector<RowEmulation> emulations;
+  bool is_shared = false;
+};
+
+/// fp32 arithmetic.
+RowTerm wide_term(Scale scale, std::vector<RowEmulation> emulations);
+
+Expectation expect_rows(const TensorSpec& output, const Tensor& reference,
+                        const std::vector<RowTerm>& terms);
+
+/// Each row's sum, as a serial fp32 loop gives it.
+Column serial_sums(const Matrix& terms);
+/// The scale of an fp32 sum's error, by row. Serial sums differ from row to row, so it is at least
+/// that row's own error.
+Column sum_scales(const Matrix& terms);
+
+Column rounded_column(DType dtype, Column values);
+
+}  // namespace opdiff
