@@ -22,6 +22,18 @@ def causal_attention(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
+def rmsnorm(x, weight):
+    return F.rms_norm(x, x.shape[-1:], weight, 1e-6)
+
+
+def layernorm(x, weight, bias):
+    return F.layer_norm(x, x.shape[-1:], weight, bias)
+
+
+def swiglu(gate, up):
+    return F.silu(gate) * up
+
+
 def randn(*shape):
     return torch.randn(shape).bfloat16()
 
@@ -35,8 +47,13 @@ OPERATORS = {
         {"causal": "top_left"},
         lambda b, h, q, kv, d: (randn(b, h, q, d), randn(b, h, kv, d), randn(b, h, kv, d)),
     ),
+    "softmax": (lambda x: x.softmax(-1), {}, lambda r, n: (randn(r, n),)),
+    "rmsnorm": (rmsnorm, {}, lambda r, n: (randn(r, n), randn(n))),
+    "layernorm": (layernorm, {}, lambda r, n: (randn(r, n), randn(n), randn(n))),
+    "glu": (swiglu, {}, lambda r, n: (randn(r, n), randn(r, n))),
 }
 SIZES = {
+    **{op: [(37, 300), (4096, 4096)] for op in ("softmax", "rmsnorm", "layernorm", "glu")},
     "gemm": [(37, 53, 71), (1, 4096, 4096), (2048, 2048, 2048)],
     "rope": [(17, 3, 64), (4096, 32, 128)],
     "attention": [(1, 2, 33, 33, 64), (1, 8, 2048, 2048, 128)],
@@ -93,9 +110,6 @@ def time_given(op, sizes, function, statement, inputs, result):
 
 
 def time_compare(rows):
-    def swiglu(gate, up):
-        return F.silu(gate) * up
-
     def compare():
         assert opdiff.compare(swiglu, swiglu, inputs)
 

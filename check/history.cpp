@@ -21,7 +21,10 @@ std::vector<Case> plain_cases(const SectionPlan& plan, Index count, double most_
 Canaries::Canaries(const SectionPlan& plan) : plan_(plan) {
   for (const Case& c : plain_cases(plan, 4, 0x1p20)) {
     CaseResult result = judge_case(*plan.op, plan.kernel, c);
-    if (result.status == Status::failed) break;
+    if (result.status == Status::failed) {
+      first_failure_ = std::move(result);
+      break;
+    }
     if (result.status == Status::passed) passed_.emplace_back(c, std::move(result));
   }
 }

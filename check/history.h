@@ -13,7 +13,11 @@ class Canaries {
   /// Runs them again. Gives the results of those that have changed, each with a finding.
   [[nodiscard]] std::vector<CaseResult> changed() const;
 
+  /// The result of one that failed the first time, if any. It may pass from then on.
+  [[nodiscard]] const std::optional<CaseResult>& first_failure() const { return first_failure_; }
+
  private:
+  std::optional<CaseResult> first_failure_;
   const SectionPlan& plan_;
   std::vector<std::pair<Case, CaseResult>> passed_;
 };

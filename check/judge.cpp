@@ -134,7 +134,7 @@ void Trial::heed_warm_up(CaseResult& result) const {
   const Tensors& earlier = warm_up_->calls_.back().outputs();
   for (Finding& finding : result.findings) {
     const Tensor* output = earlier.find(finding.tensor);
-    if (output == nullptr || !is_stale(finding, *output)) continue;
+    if (output == nullptr || is_integer(output->dtype) || !is_stale(finding, *output)) continue;
     finding.kind = Kind::unwritten;
     finding.message =
         fmt::format("part of {} still holds the results of the call before", finding.tensor);

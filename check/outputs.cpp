@@ -33,7 +33,10 @@ std::string why_it_cannot_fail(const Tensors& inputs, const Tensors& essential,
 
   const auto* reference = first.reference.as<const double>();
   const auto [least, most] = std::minmax_element(reference, reference + first.reference.size());
-  if (*least != *most && !rejects(first, filled_like(first, (*least + *most) / 2))) {
+  // So can a constant, nearly, as it is for a norm.
+  const bool is_constant =
+      *most - *least <= (first.reference.shape.back() == 1 ? std::abs(*most) / 64 : 0);
+  if (!is_constant && !rejects(first, filled_like(first, (*least + *most) / 2))) {
     return "a constant output would pass";
   }
   for (const auto& [name, tensor] : inputs) {

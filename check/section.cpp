@@ -175,6 +175,11 @@ Section run_section(const SectionPlan& plan, const std::function<void(Index)>& o
     done += count;
     if (on_progress) on_progress(count);
   }
+  if (const std::optional<CaseResult> failure =
+          canaries ? canaries->first_failure() : std::nullopt) {
+    CaseResult& later = *std::ranges::find(results, failure->text, &CaseResult::text);
+    if (later.status != Status::failed) later = *failure;
+  }
   const std::vector<CaseResult> changed =
       canaries ? canaries->changed() : std::vector<CaseResult>();
   results.insert(results.end(), changed.begin(), changed.end());

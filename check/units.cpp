@@ -44,10 +44,14 @@ Section judge_coverage(const SectionPlan& section) {
 Section judge_history(const SectionPlan& section) {
   SectionPlan shorter = section;
   shorter.cases = plain_cases(section, 24, 0x1p28);
-  shorter.kernel.statement.invariant = false;
   const Canaries canaries(shorter);
-  for (const Case& c : shorter.cases) judge_case(*section.op, section.kernel, c, 1);
-  Section result = conclude(shorter, canaries.changed());
+  std::vector<CaseResult> results;
+  for (const Case& c : shorter.cases) results.push_back(judge_case(*section.op, section.kernel, c));
+  std::erase_if(results, [](const CaseResult& result) { return result.status != Status::failed; });
+  std::ranges::move(canaries.changed(), std::back_inserter(results));
+  if (const std::optional<CaseResult>& failure = canaries.first_failure())
+    results.push_back(*failure);
+  Section result = conclude(shorter, std::move(results));
   result.not_covered.clear();
   if (result.causes.empty()) result.verdict = Verdict::passed;
   return result;

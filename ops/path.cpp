@@ -28,7 +28,8 @@ std::vector<Path> make_paths() {
       "fp32 sums; probabilities, split-KV outputs and RoPE arithmetic in 16 bits";
   constexpr auto strict = "fp32 throughout, and one final rounding";
   constexpr auto eager = "the result of every step in 16 bits, scores included";
-  constexpr auto approx = "tanh and activations good to 11 bits";
+  constexpr auto approx =
+      "activations, a softcap's tanh, and softmax's exp and log good to 11 bits";
   constexpr auto split_k = "split-K partial sums in 16 bits";
 
   plain("fp32", fp32, fp32, fp32, "fp32 throughout, in any order");

@@ -25,6 +25,7 @@ opdiff_tests(opdiff_tests
           tolerance/compare_test.cpp tolerance/paths_test.cpp tolerance/tensor_core_test.cpp
           targets/faulty_test.cpp targets/plugin_test.cpp targets/sound_test.cpp
           targets/worker_test.cpp
+          check/any_operator_test.cpp check/every_operator_test.cpp
           check/formula_test.cpp check/guards_test.cpp check/locate_test.cpp check/run_test.cpp
           jobs/recording_test.cpp
           report/report_test.cpp
@@ -39,6 +40,9 @@ foreach(name testing future)
   target_link_libraries(opdiff_${name}_plugin PRIVATE opdiff::plugin)
   add_dependencies(opdiff_tests opdiff_${name}_plugin)
 endforeach()
+add_library(opdiff_every_operator_plugin MODULE targets/every_operator_plugin.cpp)
+target_link_libraries(opdiff_every_operator_plugin PRIVATE opdiff::opdiff opdiff::plugin fmt::fmt)
+add_dependencies(opdiff_tests opdiff_every_operator_plugin)
 target_compile_definitions(opdiff_future_plugin PRIVATE FROM_THE_FUTURE)
 
 # For the linters; tests/installed/examples.sh builds and runs these against an installed copy.

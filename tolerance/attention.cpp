@@ -23,11 +23,12 @@ struct Roots {
 /// The parts of each element's scale. All are 0 for a query that sees no key.
 struct Sizes {
   Roots plain;
-  Roots narrow;       ///< the same, given that small probabilities are subnormal once rounded
-  Column score_root;  ///< sqrt(sum (scale q k)^2) for a key drawn by its probability
-  Column top;         ///< 1 + |top score|
-  Column wide_steps;  ///< what a softcap and ALiBi add to the size of fp32 steps
-  Column keys;        ///< how many are visible
+  Roots narrow;        ///< the same, given that small probabilities are subnormal once rounded
+  Column score_root;   ///< sqrt(sum (scale q k)^2) for a key drawn by its probability
+  Column top;          ///< 1 + |top score|
+  Column sink_shares;  ///< the sink's probability
+  Column wide_steps;   ///< what a softcap and ALiBi add to the size of fp32 steps
+  Column keys;         ///< how many are visible
   Tensors reference;
 
   [[nodiscard]] Matrix out(const Rows& rows) const {
@@ -41,9 +42,10 @@ struct Sizes {
   [[nodiscard]] Column score(const Rows& rows) const { return rows.of(top) + rows.of(score_root); }
   /// Of errors in the sum over keys.
   [[nodiscard]] Matrix sums(const Rows& rows) const { return rows.of(plain.out) + out(rows); }
-  /// An error e in the score of key j moves the output by e p_j (v_j - out).
+  /// An error e in the score of key j moves the output by e p_j (v_j - out). One that all keys
+  /// share cancels, but against a sink.
   [[nodiscard]] Matrix per_score(const Rows& rows) const {
-    return rows.of(plain.out) + out(rows).colwise() * rows.of(plain.lse);
+    return rows.of(plain.out) + out(rows).colwise() * (rows.of(plain.lse) + rows.of(sink_shares));
   }
 };
 
@@ -97,6 +99,8 @@ void measure_tile(const AttentionCall& call, const Path& path, const AttentionTi
         call.score_scale() * std::sqrt((tile.q.row(i).square() * k_squared.row(i)).sum());
     sizes.top[row] = 1 + std::abs(tile.top_scores[i]);
     sizes.keys[row] = static_cast<double>(keys);
+    sizes.sink_shares[row] =
+        tile.top_probabilities[i] * std::exp(call.sinks[tile.head] - tile.top_scores[i]);
     // A tanh made of exponentials errs as 1 does, and a bias may count keys from the first.
     sizes.wide_steps[row] =
         attention.softcap.value_or(0) +
@@ -265,7 +269,7 @@ Expectations attention_expectations(const Case& c, const Tensors& inputs) {
   const AttentionCall call(attention, inputs);
   const Index width = attention.value_dim();
   const Column zeros = Column::Zero(element_count(call.row_shape()));
-  Sizes sizes{{Matrix::Zero(zeros.size(), width), zeros}, {}, zeros, zeros, zeros, zeros};
+  Sizes sizes{{Matrix::Zero(zeros.size(), width), zeros}, {}, zeros, zeros, zeros, zeros, zeros};
   const bool short_range = format_of(c.path.operand).exponent_bits < 8;
   if (rounds_probabilities(c.path) && short_range) sizes.narrow = sizes.plain;
   sizes.reference =
@@ -277,7 +281,9 @@ Expectations attention_expectations(const Case& c, const Tensors& inputs) {
   for (const Source& source : list_sources(attention, c.path, sizes)) {
     const auto in_base = [scale = source.lse_scale, factor = attention.lse_factor()](
                              const Rows& rows) -> Matrix { return factor * scale(rows); };
-    out_terms.push_back({source.name, source.width, source.out_scale, source.floor});
+    // Where a sink is the top score, no probability is an exact 1, and equal ones round alike.
+    const bool is_shared = attention.sinks && source.width == Term::Width::narrow;
+    out_terms.push_back({source.name, source.width, source.out_scale, source.floor, {}, is_shared});
     lse_terms.push_back({source.name, source.width, in_base, source.floor});
     for (const AttentionArithmetic& arithmetic : source.emulations) {
       AttentionSample::Results results = sample.emulate(arithmetic);

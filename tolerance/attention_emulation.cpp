@@ -14,31 +14,32 @@ constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
 using Moment = AttentionArithmetic::Moment;
 
-double serial_total(const MatrixView& row, DType steps) {
-  if (steps != DType::fp32) return row.sum();  // kernels with 16-bit steps still sum in fp32
-  float total = 0;
+double serial_total(double first, const MatrixView& row, DType steps) {
+  if (steps != DType::fp32)
+    return first + row.sum();  // kernels with 16-bit steps still sum in fp32
+  auto total = static_cast<float>(first);
   for (Index i = 0; i < row.cols(); ++i) total += static_cast<float>(row(0, i));
   return total;
 }
 
-/// Attention to the keys in `span` alone.
+/// Attention to a sink and to the keys in `span` alone.
 AttentionSample::Results attend_span(const Matrix& scores, const std::vector<KeyRange>& visible,
-                                     const Matrix& v, const KeyRange& span,
+                                     const Matrix& v, const KeyRange& span, double sink,
                                      const AttentionArithmetic& arithmetic) {
   Matrix p = Matrix::Zero(scores.rows(), span.size());
   Column divisors = Column::Ones(scores.rows());
-  Matrix lse = Matrix::Constant(scores.rows(), 1, minus_infinity);
+  Matrix lse = Matrix::Constant(scores.rows(), 1, sink);
   for (Index i = 0; i < scores.rows(); ++i) {
     const Index first = std::max(visible[i].first, span.first);
     const Index count = std::min(visible[i].end, span.end) - first;
     if (count <= 0) continue;
     const auto row = scores.row(i).segment(first, count);
-    const double top = row.maxCoeff();
+    const double top = std::max(row.maxCoeff(), sink);
     const Matrix below_top = rounded({arithmetic.steps}, (row - top).max(-300));
     Matrix weights = rounded({arithmetic.steps}, below_top.exp() * (1 + arithmetic.exp_error));
     if (arithmetic.moment == Moment::summed_rounded)
       weights = rounded(arithmetic.probabilities, weights);
-    const double total = serial_total(weights, arithmetic.steps);
+    const double total = serial_total(std::exp(sink - top), weights, arithmetic.steps);
     if (arithmetic.moment == Moment::normalised) {
       weights /= total;
     } else {
@@ -158,12 +159,12 @@ AttentionSample::Results AttentionSample::emulate(const AttentionArithmetic& ari
     if (arithmetic.dequantised != DType::fp64)
       rounded_v = dequantised(head.v, call_.v_scale, arithmetic);
     const Index queries = head.q.rows();
-    Results total{Matrix::Zero(queries, width),
-                  Matrix::Constant(queries, 1, call_.sinks[head.index])};
+    Results total{Matrix::Zero(queries, width), Matrix::Constant(queries, 1, minus_infinity)};
     const Index step = ceil_div(scores.cols(), arithmetic.splits);
     for (Index first = 0; first < scores.cols(); first += step) {
       merge(total, attend_span(scores, head.visible, rounded_v.size() > 0 ? rounded_v : head.v,
-                               {first, std::min(first + step, scores.cols())}, arithmetic));
+                               {first, std::min(first + step, scores.cols())},
+                               first == 0 ? call_.sinks[head.index] : minus_infinity, arithmetic));
     }
     results.out.middleRows(row, queries) = total.out * call_.v_scale;
     results.lse.middleRows(row, queries) = total.lse * call_.attention.lse_factor();

@@ -154,8 +154,20 @@ Expectations softmax_expectations(const Case& c, const Tensors& inputs) {
   if (c.path.rounds(Shortcut::eager_steps))
     terms.push_back(eager_term(c.path, scale(false, format_of(c.path.storage).smallest_normal()),
                                in(c.path.storage)));
-  return {
-      expect_rows(softmax.signature(c.path).outputs[0], softmax_reference(c, inputs)["y"], terms)};
+  const Tensor reference = softmax_reference(c, inputs)["y"];
+  if (c.path.admits(Shortcut::approximate_functions)) {
+    const auto size = [&](const Rows& rows) -> Matrix {
+      return softmax.log ? Matrix(Matrix::Ones(rows.count, softmax.n))
+                         : rows.of(as_matrix(reference));
+    };
+    terms.push_back({"approximate exp and log",
+                     narrow,
+                     size,
+                     rounding_floor(margins::approximate, margins::shared_roundings),
+                     {},
+                     true});
+  }
+  return {expect_rows(softmax.signature(c.path).outputs[0], reference, terms)};
 }
 
 Expectations rmsnorm_expectations(const Case& c, const Tensors& inputs) {

@@ -94,7 +94,7 @@ int dispatch(int argc, char** argv) {
   for (CLI::App* command : {run, check, record, replay}) add_reporting(*command, arguments);
   std::string topic;
   app.add_subcommand("list", "Show the operators, paths and targets")
-      ->add_option("topic", topic, "operators, paths or targets (default: all)");
+      ->add_option("topic", topic, "operators, paths, targets or coverage (default: all)");
 
   if (argc > 1 && argv[1][0] != '-')
     choose("command", argv[1], {"run", "list", "export", "check", "record", "replay"});

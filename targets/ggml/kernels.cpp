@@ -79,13 +79,17 @@ Tensor additive_mask(const Attention& attention) {
   for (Index query = 0; query < attention.q_len; ++query) {
     for (Index key = 0; key < attention.kv_len; ++key) {
       const Index behind = query + shift - key;
-      values.push_back(behind >= 0 && behind < window ? 0
-                                                      : -std::numeric_limits<double>::infinity());
+      values.push_back(attention.causal == Causal::none || (behind >= 0 && behind < window)
+                           ? 0
+                           : -std::numeric_limits<double>::infinity());
     }
   }
   return make_tensor(DType::fp16, {attention.q_len, attention.kv_len}, values);
 }
 
+/// With a softcap and no mask, ggml gives weight to the padding of its last tile of keys. Unless it
+/// is run `directly`, it gets a mask then.
+template <bool directly>
 Outcome run_attention(const Case& c, const Tensors& inputs, const Tensors& outputs) {
   const auto attention = read<Attention>(c);
   if (c.path.is_fp8() || attention.layout != HeadLayout::blhd ||
@@ -93,7 +97,7 @@ Outcome run_attention(const Case& c, const Tensors& inputs, const Tensors& outpu
     return Unsupported{"ggml_flash_attn_ext needs layout=blhd, an fp32 result, and no FP8"};
   }
   const Tensor q = converted(inputs["q"], DType::fp32);  // exact; ggml takes q in fp32 alone
-  const bool masked = attention.causal != Causal::none;
+  const bool masked = attention.causal != Causal::none || (attention.softcap && !directly);
   const Tensor mask = masked ? additive_mask(attention) : Tensor();
   const Graph graph;
   ggml_tensor* node = ggml_flash_attn_ext(
@@ -121,11 +125,16 @@ Sweep attention_claims(const Path& /*path*/) {
 }  // namespace
 }  // namespace opdiff::ggml
 
-void opdiff_add_kernels(std::string_view /*target*/, std::vector<opdiff::Kernel>& kernels) {
+void opdiff_add_kernels(std::string_view target, std::vector<opdiff::Kernel>& kernels) {
   using namespace opdiff::ggml;
+  if (target == "ggml:direct") {
+    kernels.push_back({"attention", {"fp32"}, attention_claims, run_attention<true>});
+    return;
+  }
   kernels.push_back({"rope", {"fp32", "fp16"}, rope_claims, run_rope});
   kernels.push_back({"gemm", {"fp32", "bf16", "fp16"}, gemm_claims, run_gemm});
   // With fp16 values and fewer than 64 queries, ggml sums over the keys in fp16: docs/targets.md.
-  kernels.push_back({"attention", {"fp32", "bf16", "fp16-accum"}, attention_claims, run_attention});
+  kernels.push_back(
+      {"attention", {"fp32", "bf16", "fp16-accum"}, attention_claims, run_attention<false>});
   add_row_kernels(kernels);
 }

@@ -99,7 +99,14 @@ Kernel kernel(const decltype(Kernel::run)& function, const Sweep& claims) {
 }  // namespace
 
 void add_row_kernels(std::vector<Kernel>& kernels) {
-  kernels.push_back(kernel<Softmax>(softmax, {{"log", {"false", "true"}}}));
+  // Its logarithm is good to 18 bits, and it parks exponentials in the result: docs/targets.md.
+  Kernel placed = kernel<Softmax>(softmax, {});
+  for (std::string& path : placed.paths) path += path == "fp32" ? "" : "-eager";
+  placed.paths.insert(placed.paths.begin() + 1, "fp32-approx");
+  placed.claims = [](const Path& path) {
+    return Sweep{{"log", {path.name == "fp32" ? "false" : "true", "false"}}};
+  };
+  kernels.push_back(std::move(placed));
   kernels.push_back(kernel<LayerNorm>(
       layernorm, {{"eps", {"1e-05", "0.01"}}, {"weight_dtype", {"none", "fp32"}}}));
   kernels.push_back(kernel<Glu>(glu, {{"activation", {"silu", "gelu", "gelu_tanh"}}}));

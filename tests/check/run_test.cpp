@@ -71,7 +71,8 @@ TEST(Run, AKernelThatIsNotReentrantStaysOnTheCallingThread) {
       });
   kernel.reentrant = false;
   const Section section = quick_suite(kernel, "bf16", {"m=3", "n=8"});
-  EXPECT_EQ(calls, 2 * std::ssize(section.results));
+  constexpr Index canaries = 8;
+  EXPECT_EQ(calls, 2 * (std::ssize(section.results) + canaries));
 }
 
 /// GEMM on inputs that `change` has made over.

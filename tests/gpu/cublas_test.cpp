@@ -184,5 +184,53 @@ TEST(CublasDescriptors, EveryPlannedFp8CaseMeetsHoppersRules) {
   }
 }
 
+// The offsets are the manual's, with m and n the other way round.
+TEST(CublasDescriptors, ScalesLieWhereTheManualSays) {
+  const auto swizzled = [](Index row, Index block, Index blocks) {
+    return ((row / 128 * ceil_div(blocks, 4) + block / 4) * 512) + (row % 32 * 16) +
+           (row % 128 / 32 * 4) + (block % 4);
+  };
+  const std::map<std::string, std::pair<int, int>> modes = {{"path=fp8 scaling=row", {3, 3}},
+                                                            {"path=fp8 scaling=block", {5, 4}},
+                                                            {"path=fp8 scaling=mx", {2, 2}},
+                                                            {"path=fp4 scaling=nvfp4", {1, 1}}};
+  for (const auto& [options, mode] : modes) {
+    const Case c = read_case("gemm m=132 n=272 k=672 trans_b=true " + options);
+    const auto gemm = read<Gemm>(c);
+    const Tensors given = find_operator("gemm").fixtures.inputs_of(c);
+    const GuardedCall call(gemm.signature(c.path), given, 0);
+    const Tensors inputs = cuda::with_arranged_scales(gemm, call.inputs());
+    ASSERT_FALSE(cuda::screen(gemm, c.path));
+    const CublasProblem problem =
+        cuda::describe(gemm, c.path, Reduction::fp32_only, inputs, call.outputs());
+    EXPECT_EQ(of_operation<std::int32_t>(problem, CUBLASLT_MATMUL_DESC_A_SCALE_MODE), mode.first);
+    EXPECT_EQ(of_operation<std::int32_t>(problem, CUBLASLT_MATMUL_DESC_B_SCALE_MODE), mode.second);
+    EXPECT_EQ(attribute<Index>(cublasLtMatrixLayoutGetAttribute, problem.a_layout,
+                               CUBLASLT_MATRIX_LAYOUT_ROWS),
+              gemm.k);
+    EXPECT_EQ(attribute<Index>(cublasLtMatrixLayoutGetAttribute, problem.a_layout,
+                               CUBLASLT_MATRIX_LAYOUT_LD),
+              gemm.k);
+    for (const bool is_weight : {false, true}) {
+      const Tensor scales = is_weight ? given["b_scale"].swap_axes(0, 1) : given["a_scale"];
+      const auto [rows, blocks] = std::pair(scales.shape[0], scales.shape[1]);
+      const auto* start =
+          of_operation<const std::byte*>(problem, is_weight ? CUBLASLT_MATMUL_DESC_A_SCALE_POINTER
+                                                            : CUBLASLT_MATMUL_DESC_B_SCALE_POINTER);
+      for (Index i = 0; i < scales.size(); ++i) {
+        const auto [row, block] = std::pair(i / blocks, i % blocks);
+        Index offset = (block * rows) + row;
+        if (gemm.scaling == Scaling::block && is_weight)
+          offset = (row * ceil_div(blocks, 4) * 4) + block;
+        if (size_of(scales.dtype) == 1) offset = swizzled(row, block, blocks);
+        ASSERT_EQ(
+            read_values(view(start + (offset * size_of(scales.dtype)), scales.dtype, {1}, {1}))[0],
+            value_at(scales, {row, block}))
+            << options;
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace opdiff::test

@@ -34,7 +34,7 @@ TEST(Recording, HoldsEveryFamilyAndProbeAndSurvivesItsFile) {
   EXPECT_LT(text.size(), 300000);
   EXPECT_EQ(to_json(from_text(text)), text);
   const Report report = replay(from_text(text));
-  ASSERT_EQ(report.sections.size(), 3);
+  ASSERT_EQ(report.sections.size(), 4);
   for (const Section& section : report.sections) {
     EXPECT_EQ(section.verdict, Verdict::passed) << shown(section);
     for (const std::string_view name : find_operator(section.op).fixtures.input_names()) {

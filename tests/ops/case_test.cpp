@@ -24,7 +24,7 @@ TEST(CaseText, BadTextIsRefusedWithTheValueAndTheChoices) {
       {"m=3", "must start with an operator"},
       {"gemm m=3", "needs a path"},
       {"gem path=bf16", "unknown operator 'gem'; choose from: rope, gemm, attention"},
-      {"gemm path=bf17", "unknown path 'bf17'; choose from: fp32, tf32,"},
+      {"gemm path=bf17", "unknown path 'bf17'; choose from: fp32, fp32-approx, tf32,"},
       {"gemm path=bf16 m=3 n=5", "gemm needs the size k"},
       {"gemm path=bf16 m=0 n=5 k=7", "m must be a whole number from 1 to 2147483647, not '0'"},
       {"gemm path=bf16 m=3x n=5 k=7", "not '3x'"},

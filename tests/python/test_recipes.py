@@ -36,3 +36,21 @@ def test_vllm_rotary_embedding():
 def test_triton_matmul():
     run("import matmul")
     assert len(sys.modules["matrix_multiplication"].tuned) == 8
+
+
+def test_deep_gemm():
+    run("fp8_gemm_nt")
+    with pytest.raises(AssertionError, match="offset: takes b_scale from block of k"):
+        run("fp8_gemm_nt", ("(b, b_scale), out", "(b, b_scale.flip(1)), out"))
+
+
+def test_paged_decode():
+    run("flash_attn_with_kvcache")
+    with pytest.raises(AssertionError, match="mask: "):
+        run("flash_attn_with_kvcache", ("=kv_lens", "=(kv_lens - 1).clamp(min=1)"))
+
+
+def test_vllm_fused_add_rms_norm():
+    run("fused_add_rms_norm")
+    with pytest.raises(AssertionError, match="FAIL"):
+        run("fused_add_rms_norm", ("weight, eps)", "weight, 1e-6)"))

@@ -114,7 +114,7 @@ TEST(AttentionReference, HoldsScoresForAFewQueriesAndSkipsMaskedKeys) {
       "attention path=bf16 batch=1 heads=1 q_len=3000 kv_len=3000 dim=4 "
       "causal=top_left window=100");
   std::atomic<Index> rows = 0;
-  attend(read<Attention>(c), find_operator(c.op).fixtures.inputs_of(c),
+  attend({read<Attention>(c), find_operator(c.op).fixtures.inputs_of(c)},
          [&](const AttentionTile& tile) {
            EXPECT_LE(tile.probabilities.size(), 64 * 163);
            rows += tile.probabilities.rows();

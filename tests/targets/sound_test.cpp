@@ -37,6 +37,22 @@ TEST_F(Ggml, SumsInFp16WithFewQueriesAndInFp32WithMany) {
   EXPECT_EQ(judge(kernel, "attention path=fp16-strict q_len=64" + rest).status, Status::passed);
 }
 
+TEST_F(Ggml, ASoftcapGivesWeightToThePaddingOfItsLastTileUnlessThereIsAMask) {
+  const std::string rest = " path=fp32 batch=1 heads=2 dim=32 softcap=5 out_dtype=fp32 layout=blhd";
+  const Kernel direct = kernel_of("ggml:direct", "attention");
+  EXPECT_EQ(judge(direct, "attention q_len=64 kv_len=70" + rest).status, Status::failed);
+  EXPECT_EQ(judge(direct, "attention q_len=64 kv_len=128" + rest).status, Status::passed);
+  EXPECT_EQ(judge(direct, "attention q_len=63 kv_len=70" + rest).status, Status::passed);
+  EXPECT_EQ(judge(kernel_of("ggml", "attention"), "attention q_len=64 kv_len=70" + rest).status,
+            Status::passed);
+}
+
+TEST_F(Ggml, ItsTanhGeluIsATableOverFp16) {
+  const std::string rest = " rows=16 n=64 activation=gelu_tanh";
+  EXPECT_EQ(judge(kernel_of("ggml", "glu"), "glu path=fp32" + rest).status, Status::failed);
+  EXPECT_EQ(judge(kernel_of("ggml", "glu"), "glu path=fp32-approx" + rest).status, Status::passed);
+}
+
 TEST_F(Ggml, IsOnlyNotedWhenItRunsByDefaultAndDeclines) {
   Request request{.cases = {"gemm path=fp16 m=3 n=5 k=7 alpha=2"}};
   const Report by_default = run(make_plan(request));
@@ -56,6 +72,13 @@ TEST_F(OneDnn, ABinaryPostOpIsMisplacedByAPaddedBatchStride) {
   EXPECT_EQ(judge(kernel_of("onednn:direct", "gemm"), text + " pad=1").status, Status::failed);
   EXPECT_EQ(judge(kernel_of("onednn:direct", "gemm"), text).status, Status::passed);
   EXPECT_EQ(judge(kernel_of("onednn", "gemm"), text + " pad=1").status, Status::passed);
+}
+
+TEST_F(OneDnn, ItsLogarithmIsGoodTo18Bits) {
+  const Kernel kernel = kernel_of("onednn", "softmax");
+  EXPECT_EQ(judge(kernel, "softmax path=fp32 rows=257 n=11 log=true").status, Status::failed);
+  EXPECT_EQ(judge(kernel, "softmax path=fp32-approx rows=257 n=11 log=true").status,
+            Status::passed);
 }
 
 TEST_F(OneDnn, AColumnMajorResultOfOneRowIsRefusedWhenItRuns) {

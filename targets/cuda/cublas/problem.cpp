@@ -45,7 +45,8 @@ Owned<cublasLtMatrixLayout_t> layout_of(const Tensor& tensor, bool stored_transp
       stored_transposed ? tensor.with_rank(3).swap_axes(1, 2) : tensor.with_rank(3);
   const Index codes = stored.dtype == DType::uint8 ? 2 : 1;  // in each element
   cublasLtMatrixLayout_t layout = nullptr;
-  check(cublasLtMatrixLayoutCreate(&layout, type_of(stored.dtype), codes * stored.shape[2], stored.shape[1], codes * stored.strides[1]),
+  check(cublasLtMatrixLayoutCreate(&layout, type_of(stored.dtype), codes * stored.shape[2],
+                                   stored.shape[1], codes * stored.strides[1]),
         "cublasLtMatrixLayoutCreate");
   Owned<cublasLtMatrixLayout_t> owned(layout, cublasLtMatrixLayoutDestroy);
   set<std::int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
@@ -73,7 +74,8 @@ std::int32_t scale_mode(Scaling scaling, std::string_view scale) {
   if (scaling == Scaling::row) return CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
   if (scaling == Scaling::mx) return CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
   if (scaling == Scaling::nvfp4) return CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3;
-  return scale == "a_scale" ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+  return scale == "a_scale" ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F
+                            : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
 }
 
 /// `scales` are [rows, blocks].
@@ -108,8 +110,10 @@ Owned<cublasLtMatmulDesc_t> operation_of(const Gemm& gemm, const Path& path, con
     set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, inputs["bias"].data);
   }
   if (gemm.has_scale_matrices()) {
-    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, scale_mode(gemm.scaling, a.scale));
-    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, scale_mode(gemm.scaling, b.scale));
+    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+                      scale_mode(gemm.scaling, a.scale));
+    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+                      scale_mode(gemm.scaling, b.scale));
   }
   if (gemm.scaling != Scaling::none) {
     set<const void*>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, inputs[a.scale].data);
@@ -134,12 +138,16 @@ std::optional<Unsupported> screen(const Gemm& gemm, const Path& path) {
   const DType result = gemm.out_dtype.value_or(path.result);
   if (gemm.bias && gemm.trans_c)
     return Unsupported{"cuBLASLt's bias runs along the contiguous axis of c"};
-  if (gemm.scaling != Scaling::none && path.is_unquantised()) return Unsupported{"cuBLASLt takes scales for FP8 and FP4 only"};
-  if (gemm.has_scale_matrices() && gemm.batch) return Unsupported{"cuBLASLt takes no batch of scale matrices"};
-  if (path.is_fp4() && gemm.scaling != Scaling::nvfp4) return Unsupported{"cuBLASLt takes FP4 as NVFP4 only"};
+  if (gemm.scaling != Scaling::none && path.is_unquantised())
+    return Unsupported{"cuBLASLt takes scales for FP8 and FP4 only"};
+  if (gemm.has_scale_matrices() && gemm.batch)
+    return Unsupported{"cuBLASLt takes no batch of scale matrices"};
+  if (path.is_fp4() && gemm.scaling != Scaling::nvfp4)
+    return Unsupported{"cuBLASLt takes FP4 as NVFP4 only"};
   const DType a = gemm.a_dtype.value_or(DType::e4m3fn);
   const DType b = gemm.b_dtype.value_or(DType::e4m3fn);
-  if (std::max(a, b) > DType::e5m2 || std::min(a, b) == DType::e5m2) return Unsupported{"cuBLASLt takes no fnuz format, and e5m2 in one operand at most"};
+  if (std::max(a, b) > DType::e5m2 || std::min(a, b) == DType::e5m2)
+    return Unsupported{"cuBLASLt takes no fnuz format, and e5m2 in one operand at most"};
   if (gemm.bias && !path.is_unquantised() && result == DType::fp32) {
     return Unsupported{"cuBLASLt's FP8 kernels take no fp32 bias"};
   }
@@ -198,8 +206,15 @@ Tensors with_arranged_scales(const Gemm& gemm, Tensors inputs) {
 Sweep cublas_scaled_claims(const Path& path, int capability) {
   Range scaling = {"scaling", {path.is_fp4() ? "nvfp4" : "mx"}};
   if (capability < 100) scaling.values = {"row", "block"};
-  Sweep sweep = {scaling, {"trans_b", {"true"}}, {"alpha", {"1", "0.7"}}, {"out_dtype", {"none", "fp16", "fp32"}}, {"m", {}, 4}, {"n", {}, 16}, {"k", {}, 32}};
-  if (path.is_fp8()) sweep.insert(sweep.end(), {{"a_dtype", {"none", "none", "e5m2"}}, {"b_dtype"}});
+  Sweep sweep = {scaling,
+                 {"trans_b", {"true"}},
+                 {"alpha", {"1", "0.7"}},
+                 {"out_dtype", {"none", "fp16", "fp32"}},
+                 {"m", {}, 4},
+                 {"n", {}, 16},
+                 {"k", {}, 32}};
+  if (path.is_fp8())
+    sweep.insert(sweep.end(), {{"a_dtype", {"none", "none", "e5m2"}}, {"b_dtype"}});
   return sweep;
 }
 

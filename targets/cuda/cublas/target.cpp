@@ -95,18 +95,22 @@ void opdiff_add_kernels(std::string_view target, std::vector<opdiff::Kernel>& ke
   }
   decltype(Kernel::claims) claims = cublas_claims;
   if (target == "cublas:scaled") {
-    if (device.capability < 90) throw TargetAbsent("cuBLASLt takes scale matrices from compute capability 9.0 on");
+    if (device.capability < 90)
+      throw TargetAbsent("cuBLASLt takes scale matrices from compute capability 9.0 on");
     paths = {"fp8"};
     if (device.capability >= 100) paths.emplace_back("fp4");
-    claims = [capability = device.capability](const Path& path) { return cublas_scaled_claims(path, capability); };
+    claims = [capability = device.capability](const Path& path) {
+      return cublas_scaled_claims(path, capability);
+    };
   }
   const auto run = [reduction, library = open_library()](const Case& c, const Tensors& inputs,
                                                          const Tensors& outputs) -> Outcome {
     const auto gemm = read<Gemm>(c);
     if (const std::optional<Unsupported> declined = screen(gemm, c.path)) return *declined;
-    return on_copies(Place::device, with_arranged_scales(gemm, inputs), outputs, [&](const Tensors& in, const Tensors& out) {
-      return multiply(*library, gemm, describe(gemm, c.path, reduction, in, out));
-    });
+    return on_copies(Place::device, with_arranged_scales(gemm, inputs), outputs,
+                     [&](const Tensors& in, const Tensors& out) {
+                       return multiply(*library, gemm, describe(gemm, c.path, reduction, in, out));
+                     });
   };
   kernels.push_back({.op = "gemm",
                      .paths = paths,

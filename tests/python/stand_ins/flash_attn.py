@@ -1,4 +1,4 @@
-"""flash_attn_func's signature and limits, computed on the CPU in the same steps."""
+"""FlashAttention's signatures and limits, computed on the CPU in the same steps."""
 
 import torch
 
@@ -34,3 +34,15 @@ def flash_attn_func(
     total = weights.sum(-1, keepdim=True)
     out = weights.to(dtype).float() @ v / torch.where(total > 0, total, 1)
     return out.transpose(1, 2).to(dtype).contiguous()
+
+
+def flash_attn_with_kvcache(
+    q, k_cache, v_cache, k=None, v=None, cache_seqlens=None, block_table=None, softmax_scale=None
+):
+    assert k_cache.shape[1] % 256 == 0
+    assert (cache_seqlens.dtype, block_table.dtype) == (torch.int32, torch.int32)
+    outs = []
+    for query, pages, length in zip(q, block_table, cache_seqlens, strict=True):
+        keys, values = (cache[pages].flatten(0, 1)[None, :length] for cache in (k_cache, v_cache))
+        outs.append(flash_attn_func(query[None], keys, values, softmax_scale=softmax_scale))
+    return torch.cat(outs)

@@ -1,4 +1,4 @@
-"""vLLM's rotary_embedding: its signature and limits, computed on the CPU."""
+"""Two of vLLM's operators: their signatures and limits, computed on the CPU."""
 
 import torch
 
@@ -17,3 +17,11 @@ def rotary_embedding(positions, query, key, head_size, cos_sin_cache, is_neox):
         )
         u, v = x[..., :width].chunk(2, -1) if is_neox else (x[..., 0:width:2], x[..., 1:width:2])
         u[...], v[...] = u * cos - v * sin, v * cos + u * sin
+
+
+def fused_add_rms_norm(input, residual, weight, epsilon):
+    assert input.stride(-1) == 1
+    assert residual.is_contiguous()
+    residual += input
+    factor = (residual.float().square().mean(-1, keepdim=True) + epsilon).rsqrt()
+    input[...] = (residual * factor).to(input.dtype) * weight
