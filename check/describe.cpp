@@ -50,6 +50,7 @@ Finding describe_non_finite(const TensorSpec& output, const std::vector<Index>& 
                             const Tensor& observed, const Tensor& expected) {
   Finding finding = describe(Kind::non_finite, "", output, elements, observed, expected);
   const WrongElement& first = finding.worst.front();
+  if (std::isfinite(first.observed)) finding.kind = Kind::unexplained;
   finding.message = fmt::format("{} holds {} where the reference has {:.6g}", output.name,
                                 std::isnan(first.observed) ? "NaN" : fmt::to_string(first.observed),
                                 first.expected);

@@ -147,7 +147,7 @@ void Trial::heed_warm_up(CaseResult& result) const {
   }
 }
 
-void Trial::judge_calls(CaseResult& result) const {
+const GuardedCall* Trial::judge_calls(CaseResult& result) const {
   if (crash_) add_finding(result, *crash_);
   for (const GuardedCall& call : calls_) {
     for (Finding& finding : call.trespasses(signature_, inputs_))
@@ -176,6 +176,8 @@ void Trial::judge_calls(CaseResult& result) const {
                          locate(spec, left)});
   }
 
+  const GuardedCall* wrong = nullptr;
+  bool any_passed = false;
   for (std::size_t i = 0; i < calls_.size() && written; ++i) {
     bool differs = false;
     for (const TensorSpec& spec : signature_.outputs) {
@@ -190,11 +192,20 @@ void Trial::judge_calls(CaseResult& result) const {
                                    changed, now, before));
     }
     result.repeats_differ |= differs;
-    if (i == 0 || differs) judge_outputs(calls_[i].outputs(), result);
+    if (i > 0 && !differs) continue;
+    CaseResult own;
+    judge_outputs(calls_[i].outputs(), own);
+    any_passed |= own.findings.empty();
+    if (wrong == nullptr && !own.findings.empty()) wrong = &calls_[i];
+    for (Finding& finding : own.findings) add_finding(result, std::move(finding));
+    std::ranges::move(own.measurements, std::back_inserter(result.measurements));
+    result.reason = own.reason;
   }
+  result.some_repeat_passed = any_passed && wrong != nullptr;
+  return wrong;
 }
 
-CaseResult Trial::judge() const {
+CaseResult Trial::judge(std::optional<Evidence>* evidence) const {
   const Stopwatch stopwatch;
   CaseResult result{to_text(case_), case_.inputs};
   if (const auto* declined = std::get_if<Unsupported>(&outcome_)) {
@@ -212,7 +223,12 @@ CaseResult Trial::judge() const {
     }
   }
   result.input_hash = hash_tensors(inputs_);
-  judge_calls(result);
+  if (const GuardedCall* wrong = judge_calls(result);
+      wrong != nullptr && evidence != nullptr && case_.far.empty()) {
+    Evidence& kept = evidence->emplace(
+        Evidence{case_, inputs_, {}, !op_.rule && op_.fixtures.probe_of(case_) != nullptr});
+    for (const auto& [name, tensor] : wrong->outputs()) kept.outputs.assign(name, copy_of(tensor));
+  }
   if (warm_up_) heed_warm_up(result);
   for (Finding& finding : result.findings) {
     if (case_.far.empty()) break;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <opdiff/check/diagnose/evidence.h>
 #include <opdiff/check/guards.h>
 #include <opdiff/check/operators.h>
 #include <opdiff/core/report.h>
@@ -24,12 +25,14 @@ class Trial {
 
   void call_kernel();
 
-  [[nodiscard]] CaseResult judge() const;
+  /// If it fails on its values, `evidence` gets them.
+  [[nodiscard]] CaseResult judge(std::optional<Evidence>* evidence = nullptr) const;
 
  private:
   void judge_outputs(const Tensors& outputs, CaseResult& result) const;
   void judge_probe(const Probe& probe, const Tensors& outputs, CaseResult& result) const;
-  void judge_calls(CaseResult& result) const;
+  /// Gives the first call whose values are wrong, if any.
+  const GuardedCall* judge_calls(CaseResult& result) const;
   void heed_warm_up(CaseResult& result) const;
 
   const Operator& op_;

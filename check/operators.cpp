@@ -26,7 +26,8 @@ namespace opdiff {
 const std::vector<Operator>& all_operators() {
   static const std::vector<Operator> operators = {
       {define<Rope>(), rope_fixtures(), rope_reference, rope_expectations},
-      {define<Gemm>(), gemm_fixtures(), gemm_reference, gemm_expectations},
+      {define<Gemm>(), gemm_fixtures(), gemm_reference, gemm_expectations, nullptr,
+       accumulator_bits},
       {define<Attention>(), attention_fixtures(), attention_reference, attention_expectations},
       {define<Softmax>(), softmax_fixtures(), softmax_reference, softmax_expectations},
       {define<RmsNorm>(), rmsnorm_fixtures(), rmsnorm_reference, rmsnorm_expectations},

@@ -15,6 +15,9 @@ struct Operator {
   std::function<Expectations(const Case&, const Tensors& inputs)> expectations;
   /// In place of `expectations`, where the outputs hold choices or codes.
   std::function<Ruling(const Case&, const Tensors& inputs, const Tensors& outputs)> rule;
+  /// For a diagnosis: how many bits a kernel's running sums seem to keep. May be empty.
+  std::function<double(const Case&, const Tensors& inputs, const Tensors& outputs)>
+      accumulator_bits;
 };
 
 const std::vector<Operator>& all_operators();

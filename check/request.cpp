@@ -260,6 +260,7 @@ class PlanMaker {
             fmt::format("{} does not take '{}': {}", target.name, to_text(c), objection));
       // The full tier's number of repeats, so that a case reproduces from either tier.
       plan_.sections.push_back({target.name, &operator_named(c.op), kernel, c.path, {c}, 3, false});
+      plan_.sections.back().may_explore = true;
     }
     if (plan_.sections.size() > before) return;
     if (plan_.targets_named) {

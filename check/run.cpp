@@ -1,5 +1,6 @@
 #include <opdiff/check/run.h>
 
+#include <opdiff/check/diagnose/causes.h>
 #include <opdiff/check/history.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/simd.h>
@@ -24,9 +25,9 @@ void add_far_cases(SectionPlan& plan) {
     const Signature signature = statement.layout.arrange(plan.op->definition.signature(*c), *c);
     for (const auto* side : {&signature.inputs, &signature.outputs}) {
       for (const TensorSpec& spec : *side) {
-        if (!statement.layout.is_strided(spec, signature) || !can_be_far(spec) ||
-            counts[spec.name]++ >= 2)
-          continue;
+        const bool is_strided = statement.layout.is_strided(spec, signature) ||
+                                (plan.kernel.takes_any_strides && side == &signature.inputs);
+        if (!is_strided || !can_be_far(spec) || counts[spec.name]++ >= 2) continue;
         plan.cases.emplace_back(*c).far = spec.name;
       }
     }
@@ -72,7 +73,7 @@ SectionPlan plan_section(const std::string& target, const Operator& op, const Ke
                    suite.tier == Tier::quick ? 2 : 3,
                    true,
                    std::move(planned.gaps)};
-  plan.checks_history = true;
+  plan.may_explore = true;
   if (suite.tier == Tier::full) add_far_cases(plan);
   return plan;
 }
@@ -86,8 +87,7 @@ Report report_on_given(const std::string& target, const Case& c, CaseResult resu
   Section section{target, c.op, std::string(c.path.name)};
   section.verdict = result.status == Status::passed ? Verdict::passed : Verdict::unjudged;
   if (result.status == Status::failed) section.verdict = Verdict::failed;
-  for (const Finding& finding : result.findings)
-    section.causes.push_back({finding, result.text, 1});
+  section.causes = causes_of({result}, {});
   if (!result.reason.empty())
     section.not_covered = {fmt::format("{}: {}", name_of(result.status), result.reason)};
   section.not_covered.emplace_back(

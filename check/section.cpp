@@ -1,8 +1,12 @@
 #include <opdiff/check/section.h>
 
+#include <opdiff/check/diagnose/causes.h>
+#include <opdiff/check/diagnose/diagnose.h>
+#include <opdiff/check/diagnose/shrink.h>
 #include <opdiff/check/history.h>
 #include <opdiff/check/invariance.h>
 #include <opdiff/check/judge.h>
+#include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/core/threads.h>
 
@@ -47,62 +51,36 @@ std::vector<WarmUp> plan_warm_ups(const SectionPlan& plan) {
   return warm_ups;
 }
 
-void run_batch(const SectionPlan& plan, std::span<const Case> cases, const WarmUp* warm_ups,
-               CaseResult* results) {
+/// Gives the evidence of each case, where there is any.
+std::vector<std::optional<Evidence>> run_batch(const SectionPlan& plan, std::span<const Case> cases,
+                                               const WarmUp* warm_ups, CaseResult* results) {
   const Index count = std::ssize(cases);
+  std::vector<std::optional<Evidence>> evidence(count);
+  const auto prepare = [&](Index i) {
+    return std::make_unique<Trial>(*plan.op, plan.kernel, cases[i], plan.repeats, warm_ups[i]);
+  };
   if (plan.kernel.reentrant) {
     parallel_for(count, [&](Index i) {
-      results[i] = judge_case(*plan.op, plan.kernel, cases[i], plan.repeats, warm_ups[i]);
+      const auto trial = prepare(i);
+      trial->call_kernel();
+      results[i] = trial->judge(&evidence[i]);
     });
-    return;
+    return evidence;
   }
   std::vector<std::unique_ptr<Trial>> trials(count);
-  parallel_for(count, [&](Index i) {
-    trials[i] = std::make_unique<Trial>(*plan.op, plan.kernel, cases[i], plan.repeats, warm_ups[i]);
-  });
+  parallel_for(count, [&](Index i) { trials[i] = prepare(i); });
   for (const auto& trial : trials) trial->call_kernel();
-  parallel_for(count, [&](Index i) { results[i] = trials[i]->judge(); });
+  parallel_for(count, [&](Index i) { results[i] = trials[i]->judge(&evidence[i]); });
+  return evidence;
 }
 
-/// Lower is a better account of the fault. A broken guard explains wrong values; then come the
-/// probes in their order, a named kind before the catch-all `layout`. Where nothing is named, the
-/// numeric statistics say more than a probe that could not be read. Far offsets are blamed last.
-auto rank_of(const Finding& finding, const CaseResult& result, const Fixtures& fixtures) {
-  const std::vector<Kind> guards = {Kind::crash, Kind::out_of_bounds, Kind::input_modified,
-                                    Kind::unwritten};
-  const std::vector<Kind> symptoms = {Kind::non_finite, Kind::nondeterminism, Kind::unexplained};
-  const auto place = [](const auto& list, const auto& value) {
-    return std::ranges::find(list, value) - list.begin();
-  };
-  const Index symptom = (place(symptoms, finding.kind) + 1) % (std::ssize(symptoms) + 1);
-  const bool unread_probe = finding.kind == Kind::unexplained && result.measurements.empty();
-  return std::tuple(result.is_far, place(guards, finding.kind), symptom, unread_probe,
-                    place(fixtures.input_names(), result.inputs), finding.kind == Kind::layout,
-                    finding.worst.size() < 5);
-}
-
-std::vector<Cause> rank_causes(const std::vector<CaseResult>& results, const Fixtures& fixtures) {
-  std::vector<std::pair<const Finding*, const CaseResult*>> all;
-  for (const CaseResult& result : results) {
-    for (const Finding& finding : result.findings) all.emplace_back(&finding, &result);
-  }
-  // Among equals, the earlier case comes first.
-  std::ranges::sort(all, {}, [&](const auto& entry) {
-    return std::tuple(rank_of(*entry.first, *entry.second, fixtures), entry.second, entry.first);
-  });
-  std::vector<Cause> causes;
-  for (const auto& [finding, result] : all) {
-    const Kind kind = finding->kind;
-    if (std::ranges::any_of(causes,
-                            [&](const Cause& cause) { return cause.finding.kind == kind; })) {
-      continue;
-    }
-    const Index cases = std::ranges::count_if(results, [&](const CaseResult& other) {
-      return std::ranges::find(other.findings, kind, &Finding::kind) != other.findings.end();
-    });
-    causes.push_back({*finding, result->text, cases, result->details});
-  }
-  return causes;
+/// Of each family and probe, so many failures are kept for the diagnosis, and a large one only if
+/// it is the first.
+void keep(const Operator& op, Evidence found, std::vector<Evidence>& kept) {
+  const auto others = std::ranges::count(kept, found.c.inputs,
+                                         [](const Evidence& other) { return other.c.inputs; });
+  if (others == 0 || (others < 64 && op.definition.signature(found.c).memory_needed() < 0x1p24))
+    kept.push_back(std::move(found));
 }
 
 /// Fills `not_covered`, and says whether too little was judged for a pass.
@@ -153,7 +131,7 @@ Section conclude(const SectionPlan& plan, std::vector<CaseResult> results) {
   section.identity = plan.kernel.identity;
   section.options = plan.options;
   section.results = std::move(results);
-  section.causes = rank_causes(section.results, plan.op->fixtures);
+  section.causes = causes_of(section.results, plan.op->fixtures);
   section.verdict =
       note_gaps(plan, section) || !plan.complete ? Verdict::unjudged : Verdict::passed;
   if (!section.causes.empty()) section.verdict = Verdict::failed;
@@ -166,19 +144,25 @@ Section run_section(const SectionPlan& plan, const std::function<void(Index)>& o
   const Stopwatch stopwatch;
   const std::vector<WarmUp> warm_ups = plan_warm_ups(plan);
   std::optional<Canaries> canaries;
-  if (plan.checks_history) canaries.emplace(plan);
+  if (plan.may_explore && plan.whole_suite) canaries.emplace(plan);
   std::vector<CaseResult> results(plan.cases.size());
-  for (std::size_t done = 0; done < plan.cases.size();) {
+  std::vector<Evidence> evidence;
+  for (std::size_t done = 0; done < results.size();) {
     const std::span<const Case> rest = std::span(plan.cases).subspan(done);
     const Index count = batch_size(*plan.op, rest);
-    run_batch(plan, rest.first(count), &warm_ups[done], &results[done]);
+    for (std::optional<Evidence>& found :
+         run_batch(plan, rest.first(count), &warm_ups[done], &results[done])) {
+      if (found) keep(*plan.op, std::move(*found), evidence);
+    }
     done += count;
+    if (plan.stops_early && contains(results, Status::failed, &CaseResult::status))
+      results.resize(done);
     if (on_progress) on_progress(count);
   }
   if (const std::optional<CaseResult> failure =
           canaries ? canaries->first_failure() : std::nullopt) {
-    CaseResult& later = *std::ranges::find(results, failure->text, &CaseResult::text);
-    if (later.status != Status::failed) later = *failure;
+    const auto later = std::ranges::find(results, failure->text, &CaseResult::text);
+    if (later != results.end() && later->status != Status::failed) *later = *failure;
   }
   const std::vector<CaseResult> changed =
       canaries ? canaries->changed() : std::vector<CaseResult>();
@@ -187,9 +171,13 @@ Section run_section(const SectionPlan& plan, const std::function<void(Index)>& o
   if (!changed.empty()) {
     // It explains the other findings, none of which may reproduce alone.
     std::erase_if(section.causes,
-                  [](const Cause& cause) { return cause.finding.kind == Kind::nondeterminism; });
+                  [](const Cause& cause) { return !is_of_a_guard(cause.finding.kind); });
     section.causes.insert(section.causes.begin(),
                           {changed[0].findings[0], changed[0].text, std::ssize(changed)});
+  }
+  if (section.verdict == Verdict::failed) {
+    diagnose(*plan.op, evidence, section);
+    if (plan.may_explore && plan.shrinks) shrink(plan, section);
   }
   if (plan.whole_suite && plan.kernel.statement.invariant)
     section.invariance = check_invariance(plan);

@@ -17,8 +17,11 @@ struct SectionPlan {
   bool whole_suite = true;           ///< false if the cases were given one by one
   std::vector<std::string> gaps;     ///< what the plan could not cover
   std::vector<std::string> options;  ///< what a command needs, besides the case, to reproduce it
-  bool checks_history = false;       ///< whether some cases also run before and after the rest
-  bool complete = true;              ///< if not, it cannot pass
+  /// Whether the kernel may be called beyond its cases: to check its history, and to shrink.
+  bool may_explore = false;
+  bool shrinks = true;       ///< if it may
+  bool stops_early = false;  ///< soon after the first finding
+  bool complete = true;      ///< if not, it cannot pass
 };
 
 /// Judges the cases. `on_progress` is told how many more are done, on the calling thread.

@@ -1,5 +1,6 @@
 #include <opdiff/check/verify.h>
 
+#include <opdiff/check/diagnose/diagnose.h>
 #include <opdiff/check/outputs.h>
 #include <opdiff/check/run.h>
 #include <opdiff/core/lists.h>
@@ -29,15 +30,43 @@ std::string inputs_text(const Signature& signature) {
 }
 
 /// The tensor with its axes in the operator's order. A batch axis that it lacks is added, and so is
-/// the axis of a scalar.
+/// the axis of a scalar. Rows may come with any number of axes.
 Tensor in_usual_order(const Layout& layout, const TensorSpec& spec, Tensor tensor) {
   const std::vector<std::size_t> order = layout.order_of(spec);
+  if (spec.shape == Shape{1} && tensor.size() == 1) return broadcast(tensor, {1});
+  if (spec.axes[0] == "row" && tensor.rank() != 2 && tensor.rank() > 0 && tensor.size() > 0) {
+    tensor = contiguous(tensor);
+    tensor.shape = {tensor.size() / tensor.shape.back(), tensor.shape.back()};
+    tensor.strides = contiguous_strides(tensor.shape);
+  }
   if (tensor.rank() + 1 == order.size() && (tensor.rank() == 0 || spec.axes[order[0]] == "batch"))
     tensor = tensor.with_rank(order.size());
   if (tensor.rank() != order.size()) return tensor;
   std::vector<std::size_t> back(order.size());
   for (std::size_t axis = 0; axis < order.size(); ++axis) back[order[axis]] = axis;
   return tensor.permute(back);
+}
+
+/// Such a tensor may be a single value for all, or a vector in place of one row or column.
+bool is_scales(const TensorSpec& spec) {
+  return spec.is_auxiliary && spec.name.ends_with("_scale");
+}
+
+/// A choice for one option under which the results have their right shapes and formats.
+std::string fitting_option(const Definition& definition, const Case& c,
+                           const std::vector<Returned>& results) {
+  for (const FieldDescription& field : definition.fields) {
+    for (const std::string_view choice : field.choices) {
+      Case other = c;
+      assign(other.settings, field.name, choice);
+      const std::vector<TensorSpec> specs = definition.signature(other).outputs;
+      const auto fits = [](const TensorSpec& spec, const Returned& result) {
+        return !misfit(spec.name, result, {nullptr, spec.dtype, spec.shape});
+      };
+      if (std::ranges::equal(specs, results, fits)) return fmt::format("{}={}", field.name, choice);
+    }
+  }
+  return "";
 }
 
 /// Works out the case that some tensors are a call of.
@@ -121,6 +150,7 @@ class Reading {
     std::vector<std::string> read;
     for (const TensorSpec& spec : definition_.signature(c).inputs) {
       const Tensor& tensor = inputs[spec.name];
+      if (is_scales(spec)) continue;
       if (tensor.rank() != spec.shape.size()) {
         throw UsageError(fmt::format("{} takes {}; {} has the shape {}", c.op,
                                      inputs_text(definition_.signature(c)), spec.name,
@@ -163,6 +193,12 @@ class Reading {
     if (spec.axes[0] == "batch" && tensor.shape[0] == 1) {
       tensor.shape[0] = spec.shape[0];
       tensor.strides[0] = 0;
+    }
+    if (is_scales(spec) &&
+        (tensor.size() == 1 || (tensor.rank() == 1 && tensor.size() == element_count(spec.shape) &&
+                                contains(spec.shape, tensor.size())))) {
+      tensor.strides.assign(spec.shape.size(), tensor.size() == 1 ? 0 : tensor.strides[0]);
+      tensor.shape = spec.shape;
     }
     if (tensor.shape != spec.shape) {
       throw UsageError(
@@ -229,7 +265,13 @@ Report verify(const Operator& op, const Statement& statement, const GivenInputs&
       add_finding(result, *finding);
   }
   Expectations expectations;
-  if (result.findings.empty()) {
+  const bool has_its_tensors = result.findings.empty();
+  if (const std::string option =
+          has_its_tensors ? "" : fitting_option(op.definition, reading.c, results);
+      !option.empty()) {
+    result.findings[0].message += fmt::format("; if that is meant, state {}", option);
+  }
+  if (has_its_tensors) {
     if (op.definition.blank) {
       for (const TensorSpec& spec : signature.outputs)
         outputs.assign(spec.name, copy_of(outputs[spec.name]));
@@ -254,6 +296,8 @@ Report verify(const Operator& op, const Statement& statement, const GivenInputs&
   set_status(reading.inputs, essential, expectations, result);
   result.seconds = stopwatch.seconds();
   Report report = report_on_given("verify", reading.c, std::move(result));
+  if (has_its_tensors && report.verdict() == Verdict::failed)
+    diagnose(op, {{reading.c, reading.inputs, outputs}}, report.sections[0]);
   report.sections[0].not_covered.emplace_back(
       "no guards applied, since the call had been made already");
   return report;

@@ -52,20 +52,48 @@ struct CaseResult {
   std::vector<Measurement> measurements;
   bool repeats_differ = false;
   double seconds = 0;
-  Settings details;         ///< as the kernel gave them
-  std::string output_hash;  ///< if the kernel is declared deterministic
-  bool is_far = false;      ///< whether offsets passed 2^31
+  Settings details;                 ///< as the kernel gave them
+  std::string output_hash;          ///< if the kernel is declared deterministic
+  bool some_repeat_passed = false;  ///< though the case failed
+  bool is_far = false;              ///< whether offsets passed 2^31
 };
 
 /// In the order of the exit statuses.
 enum class Verdict : std::uint8_t { passed, failed, unjudged };
 
+/// A matrix of values to be drawn.
+struct Picture {
+  std::string title;
+  std::string rows_are;
+  std::string columns_are;
+  Index columns = 0;
+  std::vector<float> cells;
+};
+
+struct Illustration {
+  std::string case_text;  ///< of the map and the histogram
+  Picture errors;         ///< the largest error in each cell, in units of the allowance
+  std::vector<Index>
+      histogram;           ///< of those errors: none at all, then one bin to each power of two
+  double peak_limit = 0;   ///< in the same units
+  std::string probe_text;  ///< the case of the next two
+  Picture expected;
+  Picture observed;
+
+  /// The bin after the first holds errors up to 2 to this power.
+  static constexpr int first_exponent = -6;
+};
+
 /// One kind of fault in a section, shown by the case that tells the most about it.
 struct Cause {
   Finding finding;
   std::string case_text;
-  Index cases = 0;   ///< how many show this kind
-  Settings details;  ///< of that case
+  Index cases = 0;       ///< how many show this kind
+  Settings details;      ///< of that case
+  std::string advice;    ///< a declaration under which the kernel is right, as KEY=VALUE
+  std::string trigger;   ///< what all failing cases share, as in "k > 1024 and k % 8 != 0"
+  std::string smallest;  ///< the smallest case that was found to fail
+  Illustration illustration;
 };
 
 /// Whether a row's bits stay the same whatever else is in the batch. It has no part in a verdict.

@@ -178,8 +178,13 @@ void Gemm::infer(const Tensors& inputs, std::size_t /*results*/) {
   } else if (a_scale->size() == 1 && b_scale->size() == 1) {
     scaling = Scaling::tensor;
   } else {
-    const bool by_row = a.rank() > 0 && a_scale->size() * a.shape.back() == a.size() &&
-                        b_scale->size() * a.shape.back() == b.size();
+    const auto is_per_line = [&](const Tensor& scales, const Tensor& operand) {
+      return scales.size() == 1 || scales.size() * a.shape.back() == operand.size();
+    };
+    const bool is_one_block = b_scale->size() == 1 && b_scale->rank() == 2 && b.rank() == 2 &&
+                              std::ranges::max(b.shape) <= block_size;
+    const bool by_row =
+        a.rank() > 0 && is_per_line(*a_scale, a) && is_per_line(*b_scale, b) && !is_one_block;
     scaling = by_row ? Scaling::row : Scaling::block;
   }
 }

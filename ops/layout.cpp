@@ -116,6 +116,7 @@ bool Layout::is_stated() const {
 std::vector<std::size_t> Layout::order_of(const TensorSpec& spec) const {
   std::vector<std::size_t> order(spec.shape.size());
   std::iota(order.begin(), order.end(), 0);
+  if (spec.sizes.empty()) return order;
   const Range* stated = find_named(axes, spec.name);
   if (stated == nullptr) {
     stated = find_named(axes, "");

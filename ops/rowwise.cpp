@@ -27,6 +27,7 @@ Signature Softmax::signature(const Path& path) const {
 
 std::vector<Field> Norm::norm_fields() {
   return {field("eps", eps, "added under the root"),
+          field("weight_offset", weight_offset, "added to the weight; Gemma's is 1"),
           shown_by_inputs(field("weight_dtype", weight_dtype, "of the vectors, if not that of x"))};
 }
 

@@ -36,6 +36,7 @@ struct Softmax : Rowwise {
 
 struct Norm : Rowwise {
   double eps = 0;
+  double weight_offset = 0;
   std::optional<DType> weight_dtype;
 
   void validate(const Path& path) const;

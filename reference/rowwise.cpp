@@ -11,7 +11,7 @@ namespace {
 Tensors norm_reference(const Norm& norm, const Tensors& inputs) {
   Tensors results;
   results.assign("y", in_pieces({norm.rows, norm.n}, [&](Index first, Index rows) {
-                   const NormSteps steps(inputs, norm.eps, first, rows);
+                   const NormSteps steps(norm, inputs, first, rows);
                    return steps.finish(steps.normalised());
                  }));
   if (const Tensor* residual = inputs.find("residual")) {
@@ -37,8 +37,8 @@ Matrix rows_of(const Tensor& tensor, Index first_row, Index rows) {
   return to_matrix(tensor.slice(0, first_row, rows));
 }
 
-SoftmaxSteps::SoftmaxSteps(Matrix x) : shifted(std::move(x)) {
-  shifted.colwise() -= Column(shifted.rowwise().maxCoeff());
+SoftmaxSteps::SoftmaxSteps(Matrix x) : maxima(x.rowwise().maxCoeff()), shifted(std::move(x)) {
+  shifted.colwise() -= maxima;
   // No format but fp64 holds less, and subnormal results are slow.
   constexpr double negligible = -300;
   exponentials = shifted.max(negligible).exp();
@@ -52,10 +52,10 @@ Matrix SoftmaxSteps::result(bool log) const {
   return exponentials.colwise() / sums;
 }
 
-NormSteps::NormSteps(const Tensors& inputs, double eps, Index first_row, Index rows)
+NormSteps::NormSteps(const Norm& norm, const Tensors& inputs, Index first_row, Index rows)
     : input(rows_of(inputs["x"], first_row, rows)),
       means(Column::Zero(rows)),
-      weight(to_matrix(inputs["weight"])),
+      weight(to_matrix(inputs["weight"]) + norm.weight_offset),
       bias(Matrix::Zero(1, weight.cols())) {
   if (const Tensor* residual = inputs.find("residual"))
     input += rows_of(*residual, first_row, rows);
@@ -64,7 +64,7 @@ NormSteps::NormSteps(const Tensors& inputs, double eps, Index first_row, Index r
     means = input.rowwise().mean();
   }
   centred = input.colwise() - means;
-  inverse_roots = 1 / (centred.square().rowwise().mean() + eps).sqrt();
+  inverse_roots = 1 / (centred.square().rowwise().mean() + norm.eps).sqrt();
 }
 
 Matrix NormSteps::finish(const Matrix& normalised) const {

@@ -10,6 +10,7 @@
 namespace opdiff {
 
 struct SoftmaxSteps {
+  Column maxima;
   Matrix shifted;  ///< x - max
   Matrix exponentials;
   Column sums;
@@ -27,7 +28,7 @@ struct NormSteps {
   Matrix weight;  ///< one row
   Matrix bias;    ///< the same
 
-  NormSteps(const Tensors& inputs, double eps, Index first_row, Index rows);
+  NormSteps(const Norm& norm, const Tensors& inputs, Index first_row, Index rows);
   [[nodiscard]] Matrix normalised() const { return centred.colwise() * inverse_roots; }
   /// Applies the weight and the bias.
   [[nodiscard]] Matrix finish(const Matrix& normalised) const;

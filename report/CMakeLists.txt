@@ -1,4 +1,4 @@
 opdiff_folder(report
-  SOURCES json.cpp junit.cpp text.cpp
+  SOURCES drawing.cpp html.cpp json.cpp junit.cpp text.cpp
   ABOVE core
   USES nlohmann_json::nlohmann_json pugixml::pugixml)

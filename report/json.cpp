@@ -72,6 +72,9 @@ Json section_json(const Report& report, const Section& section) {
     Json json = finding_json(cause.finding);
     json["cases"] = cause.cases;
     json["case"] = cause.case_text;
+    json["advice"] = cause.advice;
+    json["trigger"] = cause.trigger;
+    json["smallest"] = cause.smallest;
     json["reproduce"] = reproduce_line(report, section, cause.case_text);
     return json;
   };

@@ -96,6 +96,12 @@ std::string section_text(const Report& report, const Section& section, Colour co
     const std::string again = reproduce_line(report, section, cause.case_text);
     if (i == 0) {
       text += finding_text(cause.finding, indent);
+      if (!cause.advice.empty())
+        text += fmt::format("{}  it is right if declared with {}\n", indent, cause.advice);
+      if (!cause.trigger.empty())
+        text += fmt::format("{}  fails only when {}\n", indent, cause.trigger);
+      if (!cause.smallest.empty())
+        text += fmt::format("{}  smallest failing case: {}\n", indent, cause.smallest);
       for (const auto& [name, value] : cause.details)
         text += fmt::format("{}  {}: {}\n", indent, name, value);
       if (!again.empty()) text += fmt::format("{}  reproduce: {}\n", indent, again);

@@ -10,8 +10,11 @@ opdiff_folder(targets
   SOURCES module.cpp registry.cpp cpu/attention.cpp cpu/gemm.cpp cpu/machine.cpp cpu/moe.cpp
           cpu/quantize.cpp cpu/rope.cpp cpu/rowwise.cpp cpu/scale_layout.cpp cpu/sweeps.cpp
           cpu/target.cpp cuda/load.cpp emulated/target.cpp faulty/attention.cpp faulty/gemm.cpp
-          faulty/rope.cpp own/call.cpp own/load.cpp own/mirror.cpp plugin/fence.cpp plugin/load.cpp
-          worker/channel.cpp worker/client.cpp worker/process.cpp worker/serve.cpp
+          faulty/moe.cpp faulty/quantize.cpp faulty/rope.cpp faulty/rowwise.cpp own/call.cpp
+          own/load.cpp own/mirror.cpp plugin/fence.cpp plugin/load.cpp sound/controls.cpp
+          variants/eager.cpp variants/flash.cpp variants/product.cpp variants/rotary.cpp
+          variants/rows.cpp variants/specimen.cpp worker/channel.cpp worker/client.cpp
+          worker/process.cpp worker/serve.cpp
   ABOVE tolerance
   USES opdiff_plugin Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 

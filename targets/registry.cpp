@@ -6,6 +6,7 @@
 #include <opdiff/targets/emulated/target.h>
 #include <opdiff/targets/faulty/faults.h>
 #include <opdiff/targets/module.h>
+#include <opdiff/targets/sound/controls.h>
 
 namespace opdiff {
 namespace {
@@ -59,16 +60,28 @@ std::vector<TargetEntry> make_entries() {
                        "that GPU's tensor-core arithmetic, on the CPU",
                        [gpu] { return emulated::kernels(gpu); }});
   }
-  for (const auto list : {faulty::rope_faults, faulty::gemm_faults, faulty::attention_faults}) {
-    for (const faulty::Fault& fault : list()) {
-      entries.push_back(
-          {"faulty:" + fault.name, fault.summary, [fault] { return std::vector{fault.kernel}; }});
-    }
+  for (const variants::Specimen& specimen : all_specimens()) {
+    entries.push_back(
+        {specimen.name, specimen.summary, [&specimen] { return std::vector{specimen.kernel}; }});
   }
   return entries;
 }
 
 }  // namespace
+
+const variants::Specimens& all_specimens() {
+  static const variants::Specimens specimens = [] {
+    variants::Specimens list;
+    using namespace faulty;
+    for (const auto add : {add_rope, add_gemm, add_attention, add_rowwise, add_quantize, add_moe})
+      add(list);
+    std::ranges::move(sound::controls(), std::back_inserter(list));
+    for (variants::Specimen& specimen : list)
+      specimen.name.insert(0, specimen.kinds.empty() ? "sound:" : "faulty:");
+    return list;
+  }();
+  return specimens;
+}
 
 const std::vector<TargetEntry>& all_targets() {
   static const std::vector<TargetEntry> entries = make_entries();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <opdiff/targets/target.h>
+#include <opdiff/targets/variants/specimen.h>
 
 namespace opdiff {
 
@@ -16,6 +17,9 @@ struct TargetEntry {
 };
 
 const std::vector<TargetEntry>& all_targets();
+
+/// The `faulty:` and `sound:` targets among them.
+const variants::Specimens& all_specimens();
 
 /// Throws `UsageError` if the name is unknown or the target is absent.
 Target load_target(std::string_view name);

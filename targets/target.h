@@ -62,6 +62,7 @@ struct Kernel {
   /// Whether a call is also judged after one on other values at the same shape. A kernel that
   /// autotunes, or allocates its results, can inherit right ones.
   bool warms_up = false;
+  bool takes_any_strides = false;  ///< for a built-in kernel: whether its inputs can be far apart
   std::vector<std::string> not_covered;  ///< guards that cannot apply to it
 };
 

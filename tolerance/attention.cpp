@@ -56,9 +56,9 @@ bool rounds_probabilities(const Path& path) { return path.admits(Shortcut::inter
 bool may_normalise_first(const Path& path) { return !path.is_fp8(); }
 
 /// A subnormal probability errs as a larger normal one would. Those that round to 0 all err the
-/// same way, so their loss adds up in full.
-void measure_subnormals(const Path& path, const AttentionTile& tile, const Matrix& v_squared,
-                        Roots& roots) {
+/// same way, so their loss adds up in full. Beside a sink, all of a row can be subnormal and alike.
+void measure_subnormals(const Path& path, bool has_sink, const AttentionTile& tile,
+                        const Matrix& v_squared, Roots& roots) {
   const Format& format = format_of(path.operand);
   const double rounding = rounding_floor(format.epsilon());
   const MatrixView& p = tile.probabilities;
@@ -72,6 +72,9 @@ void measure_subnormals(const Path& path, const AttentionTile& tile, const Matri
     const auto amplified = p.row(i) / rounding;
     effective.row(i) = p.row(i).max(amplified.min(plateau * normal[i])).square();
     lost.row(i) = (p.row(i) <= normal[i] * format.epsilon() / 2).select(amplified, 0);
+    if (has_sink)
+      lost.row(i) =
+          (p.row(i) < normal[i]).select(amplified.min(plateau * normal[i]), 0).max(lost.row(i));
   }
   roots.out.middleRows(tile.first_row, p.rows()) =
       (multiply(effective, v_squared) + multiply(lost, tile.v).square()).sqrt();
@@ -88,7 +91,8 @@ void measure_tile(const AttentionCall& call, const Path& path, const AttentionTi
   const Matrix v_squared = tile.v.square();
   sizes.plain.out.middleRows(tile.first_row, queries) = multiply(p_squared, v_squared).sqrt();
   rows(sizes.plain.lse) = p_squared.rowwise().sum().sqrt();
-  if (sizes.narrow.out.size() > 0) measure_subnormals(path, tile, v_squared, sizes.narrow);
+  if (sizes.narrow.out.size() > 0)
+    measure_subnormals(path, attention.sinks, tile, v_squared, sizes.narrow);
 
   const Matrix k_squared = multiply(tile.probabilities, tile.k.square());
   for (Index i = 0; i < queries; ++i) {
@@ -96,8 +100,11 @@ void measure_tile(const AttentionCall& call, const Path& path, const AttentionTi
     if (keys == 0) continue;
     const Index row = tile.first_row + i;
     sizes.score_root[row] =
-        call.score_scale() * std::sqrt((tile.q.row(i).square() * k_squared.row(i)).sum());
+        call.score_scale() * std::sqrt((tile.q.row(i).square() * k_squared.row(i)).sum() /
+                                       (attention.sinks ? tile.probabilities.row(i).sum() : 1));
     sizes.top[row] = 1 + std::abs(tile.top_scores[i]);
+    if (attention.sinks)
+      sizes.top[row] += std::log(tile.top_probabilities[i] / tile.probabilities.row(i).maxCoeff());
     sizes.keys[row] = static_cast<double>(keys);
     sizes.sink_shares[row] =
         tile.top_probabilities[i] * std::exp(call.sinks[tile.head] - tile.top_scores[i]);

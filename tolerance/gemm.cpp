@@ -240,4 +240,22 @@ Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
                  list_terms(gemm, gemm.arithmetic(c.path), sizes, blocks))};
 }
 
+double accumulator_bits(const Case& c, const Tensors& inputs, const Tensors& outputs) {
+  const GemmProducts products(read<Gemm>(c), inputs);
+  const Gemm::Piece& piece = products.pieces()[0];
+  const Selection some = [](const Tensor& tensor, std::size_t axis) {
+    return take(evenly_spaced(tensor.shape[axis], 2 * margins::sample_rows), tensor, axis);
+  };
+  const GemmTerms terms = products.terms(piece, some, some);
+  const Tensor own =
+      some(some(outputs["c"].with_rank(3)[piece.of_a].slice(0, piece.first_row, piece.rows), 0), 1);
+  const Matrix exact = terms.result();
+  const double observed = (to_matrix(own) - exact).square().sum() -
+                          (rounded({own.dtype}, exact) - exact).square().sum();
+  const Matrix sums =
+      serial_sum(DType::tf32).multiply(terms.scaled_as_a(terms.a), terms.scaled_as_b(terms.b));
+  return format_of(DType::tf32).mantissa_bits + 1 -
+         (std::log2(observed / (terms.factor * (sums - terms.sum)).square().sum()) / 2);
+}
+
 }  // namespace opdiff

@@ -7,4 +7,8 @@ namespace opdiff {
 
 Expectations gemm_expectations(const Case& c, const Tensors& inputs);
 
+/// The significant bits of a running sum that, rounded after each term, would err as the outputs
+/// do.
+double accumulator_bits(const Case& c, const Tensors& inputs, const Tensors& outputs);
+
 }  // namespace opdiff

@@ -22,14 +22,14 @@ struct Objection {
 /// One token's keys, as low and as high as a sound kernel may find them.
 class Bounds {
  public:
-  Bounds(const Routing& routing, Index token, double reach)
+  Bounds(const Routing& routing, Index token, double reach, double least)
       : routing_(routing), route_(routing.route), token_(token) {
     const Matrix exponents = finite_part(routing.exponents.row(token)).abs();
     const Matrix keys = routing.keys.row(token);
-    // A sigmoid near 1 does not feel its exponent, and a score may be flushed to 0.
+    // A score near 1 does not feel its exponent.
     const Matrix scores = routing.scores.row(token);
     const Matrix slack =
-        reach * (scores * (1 + exponents * (1 - scores)) + finite_part(keys).abs()) + 0x1p-126;
+        reach * (scores * (1 + exponents * (1 - scores)) + finite_part(keys).abs()) + least;
     low_ = keys - slack;
     high_ = keys + slack;
   }
@@ -96,6 +96,13 @@ class Bounds {
   Matrix high_;
 };
 
+/// What any score may be off by. A sigmoid made of a tanh errs as 1 does; a softmax may be flushed.
+double least_error(const MoeRoute& route, const Path& path) {
+  if (route.scoring == MoeRoute::Scoring::softmax) return 0x1p-126;
+  return path.admits(Shortcut::approximate_functions) ? margins::approximate / 4
+                                                      : 2 * margins::wide_floor;
+}
+
 std::optional<Mismatch> judge_choices(const Routing& routing, const Path& path, const Matrix& ids) {
   const MoeRoute& route = routing.route;
   const double reach =
@@ -110,7 +117,7 @@ std::optional<Mismatch> judge_choices(const Routing& routing, const Path& path, 
     } else if (std::set(own.begin(), own.end()).size() < own.size()) {
       objection = {Kind::layout, fmt::format("token {} picks one expert twice", token)};
     } else {
-      objection = Bounds(routing, token, reach).objection(own);
+      objection = Bounds(routing, token, reach, least_error(route, path)).objection(own);
     }
     if (!objection) continue;
     // Among many wrong choices, some are close by chance.
@@ -138,9 +145,20 @@ Ruling rule_on_route(const Case& c, const Tensors& inputs, const Tensors& output
   steps = 2 + finite_part(steps).abs();
   Column of_sums = Column::Constant(route.tokens, std::sqrt(static_cast<double>(route.top_k)));
   if (route.scoring == MoeRoute::Scoring::softmax) of_sums += sum_scales(routing.scores);
+  // How far a weight moves for a unit of error in each of the token's scores.
+  Matrix per_score = Matrix::Constant(ids.rows(), ids.cols(), std::abs(route.scale));
+  for (Index token = 0; token < route.tokens && route.renormalize; ++token) {
+    double sum = 0;
+    for (const double id : ids.row(token)) sum += routing.scores(token, static_cast<Index>(id));
+    per_score.row(token) = (per_score.row(token) + std::sqrt(static_cast<double>(route.top_k)) *
+                                                       weights.row(token).abs()) /
+                           sum;
+  }
+  per_score *= least_error(route, c.path) / margins::wide_floor / margins::wide;
   std::vector<RowTerm> terms = {wide_term(
       [&](const Rows& rows) -> Matrix {
-        return rows.of(weights).abs() * (rows.of(steps).colwise() + rows.of(of_sums));
+        return rows.of(weights).abs() * (rows.of(steps).colwise() + rows.of(of_sums)) +
+               rows.of(per_score);
       },
       {})};
   if (c.path.rounds(Shortcut::eager_steps)) {

@@ -94,13 +94,24 @@ class Judge {
       if (quantize_.scales_are_powers() && wrong_for(rounding, std::identity()).empty())
         return found(Kind::rounding, fmt::format("follows scale_rounding={}", name_of(rounding)));
     }
+    const auto in_order = [](Values values) {
+      std::ranges::sort(values);
+      return values;
+    };
+    const bool is_finite =
+        std::ranges::all_of(scales, [](double value) { return std::isfinite(value); });
+    if (is_finite &&
+        std::ranges::equal(in_order(scales), in_order(maxima), [&](double one, double most) {
+          return suits(one, most, quantize_.rounding());
+        }))
+      return found(Kind::layout, "the scales are right, and in the wrong places");
     const bool is_floor = std::ranges::all_of(
         wrong, [&](Index i) { return scales[i] == scale && scale > exact_.scale_for(maxima[i]); });
     if (is_floor && maximum < 0x1p-6 && !quantize_.scales_are_powers())
       return found(Kind::scale, fmt::format("follows amax_floor={:.3g}",
                                             exact_.divisor(scale) * quantize_.largest_code()));
     if (is_of_a_prefix(wrong[0], scale))
-      return found(Kind::tail, "leaves the end of a block out of its maximum");
+      return found(Kind::tail, "leaves part of a block out of its maximum");
     return found(Kind::scale, "a scale is wrong");
   }
 
@@ -155,6 +166,13 @@ class Judge {
       return found(Kind::rounding, "rounds ties away from zero, not to even");
     if (wrong_codes(codes, scales, Rounding::toward_zero).empty())
       return found(Kind::rounding, "rounds toward zero");
+    const Values nearest = exact_.codes(scales);
+    const auto is_flushed = [&](Index j) {
+      return codes[j] == 0 &&
+             std::abs(nearest[j]) <= format_of(quantize_.code_dtype()).smallest_normal();
+    };
+    if (std::ranges::all_of(wrong, is_flushed))
+      return found(Kind::rounding, "flushes subnormal codes to 0");
     Values swapped = codes;
     for (std::size_t j = 0; j + 1 < codes.size(); j += 2) std::swap(swapped[j], swapped[j + 1]);
     if (quantize_.code_dtype() == DType::e2m1 &&

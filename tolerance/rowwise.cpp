@@ -89,7 +89,7 @@ Expectations norm_expectations(const Norm& norm, const Path& path, const Signatu
   const bool has_residual = inputs.find("residual") != nullptr;
   const auto n = static_cast<double>(norm.n);
   const auto steps = [&](const Rows& rows) {
-    return NormSteps(inputs, norm.eps, rows.first, rows.count);
+    return NormSteps(norm, inputs, rows.first, rows.count);
   };
   // `in_fp32` adds the errors of long sums.
   const auto scale = [&](bool in_fp32, double least) -> Scale {
@@ -140,7 +140,10 @@ Expectations softmax_expectations(const Case& c, const Tensors& inputs) {
     return [=, log = softmax.log](const Rows& rows) -> Matrix {
       const SoftmaxSteps exact = steps(rows);
       Matrix moves = 1 + finite_part(exact.shifted).abs();
-      if (in_fp32) moves.colwise() += Column(sum_scales(exact.exponentials) / exact.sums);
+      // x may be scaled by log2(e) first, or have max + log(sum) taken off at once.
+      if (in_fp32)
+        moves.colwise() +=
+            Column(sum_scales(exact.exponentials) / exact.sums + exact.maxima.abs() / 2);
       if (log) return moves.colwise() + Column(exact.sums.log());
       return (moves * at_least(least, exact.exponentials)).colwise() / exact.sums;
     };

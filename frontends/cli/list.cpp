@@ -42,6 +42,7 @@ void list_paths() {
 void list_targets() {
   fmt::print("Targets (* runs by default)\n");
   for (const TargetEntry& entry : all_targets()) {
+    if (contains(all_specimens(), entry.name, &variants::Specimen::name)) continue;
     fmt::print("  {}{}: {}\n", entry.name, entry.run == Run::by_default ? "*" : "", entry.summary);
     try {
       for (const Kernel& kernel : entry.load()) {
@@ -53,12 +54,18 @@ void list_targets() {
   }
 }
 
+void list_specimens() {
+  fmt::print("Targets that test opdiff itself, for --target and selftest\n");
+  for (const variants::Specimen& specimen : all_specimens())
+    fmt::print("  {}: {}\n", specimen.name, specimen.summary);
+}
+
 /// For each operator, the paths that targets claim against the targets that have it.
 void list_coverage() {
   std::vector<Target> targets;
   std::vector<std::string> absent;
   for (const TargetEntry& entry : all_targets()) {
-    if (entry.name.starts_with("faulty:")) continue;
+    if (contains(all_specimens(), entry.name, &variants::Specimen::name)) continue;
     try {
       targets.push_back({entry.name, entry.load()});
     } catch (const UsageError&) {
@@ -87,9 +94,10 @@ void list_coverage() {
 }  // namespace
 
 void list_command(const std::string& topic) {
-  const std::vector<void (*)()> lists = {list_operators, list_paths, list_targets, list_coverage};
+  const std::vector<void (*)()> lists = {list_operators, list_paths, list_targets, list_coverage,
+                                         list_specimens};
   if (!topic.empty()) {
-    lists[choose("list", topic, {"operators", "paths", "targets", "coverage"})]();
+    lists[choose("list", topic, {"operators", "paths", "targets", "coverage", "faults"})]();
     return;
   }
   for (const auto list : lists) {

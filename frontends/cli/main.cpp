@@ -54,6 +54,8 @@ void add_reporting(CLI::App& run, RunArguments& arguments) {
   run.add_option("--json", arguments.json, "Write a JSON report; - is standard output")
       ->type_name("FILE");
   run.add_option("--junit", arguments.junit, "Write a JUnit XML report")->type_name("FILE");
+  run.add_option("--html", arguments.html, "Write a page with pictures of each fault")
+      ->type_name("FILE");
   value("--threads", "N", "Use at most this many (default: all cores)",
         [](const std::string& text) {
           limit_threads(static_cast<int>(parse_integer("--threads", text, 1, 1024)));
@@ -74,6 +76,16 @@ int dispatch(int argc, char** argv) {
   CLI::App* check = app.add_subcommand("check", "Judge the outputs that came back for them");
   CLI::App* record = app.add_subcommand("record", "Judge a few cases, and save their outputs");
   CLI::App* replay = app.add_subcommand("replay", "Judge saved outputs again");
+  CLI::App* selftest = app.add_subcommand(
+      "selftest", "Score opdiff on faulty and sound kernels, beside common rules");
+  add_list(*selftest, "--target", "START",
+           "Only the kernels whose names start so, as in faulty:gemm", arguments.request.targets)
+      ->delimiter(',');
+  selftest->add_flag("--stop-early", arguments.stops_early,
+                     "Stop each kernel at its first finding");
+  selftest->add_flag("--no-rules", arguments.skips_rules, "Leave out the common rules");
+  selftest->add_option("--json", arguments.json, "Write the scores; - is standard output")
+      ->type_name("FILE");
   record->add_option("file", arguments.recordings, "The new recording")
       ->required()
       ->expected(1)
@@ -90,20 +102,23 @@ int dispatch(int argc, char** argv) {
              arguments.request.targets)
         ->delimiter(',');
   }
-  for (CLI::App* command : {run, exporting, record}) add_selection(*command, arguments.request);
+  for (CLI::App* command : {run, exporting, record, selftest})
+    add_selection(*command, arguments.request);
+  for (const char* name : {"--set", "--case"}) selftest->remove_option(selftest->get_option(name));
   for (CLI::App* command : {run, check, record, replay}) add_reporting(*command, arguments);
   std::string topic;
   app.add_subcommand("list", "Show the operators, paths and targets")
-      ->add_option("topic", topic, "operators, paths, targets or coverage (default: all)");
+      ->add_option("topic", topic, "operators, paths, targets, coverage or faults (default: all)");
 
   if (argc > 1 && argv[1][0] != '-')
-    choose("command", argv[1], {"run", "list", "export", "check", "record", "replay"});
+    choose("command", argv[1], {"run", "list", "selftest", "export", "check", "record", "replay"});
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : could_not_judge;
   }
   if (run->parsed()) return static_cast<int>(run_command(arguments));
+  if (selftest->parsed()) return static_cast<int>(selftest_command(arguments));
   if (exporting->parsed()) return static_cast<int>(export_command(arguments));
   if (check->parsed()) return static_cast<int>(check_command(arguments));
   if (record->parsed()) return static_cast<int>(record_command(arguments));

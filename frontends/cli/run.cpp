@@ -2,6 +2,8 @@
 
 #include <opdiff/jobs/exchange/exchange.h>
 #include <opdiff/jobs/recording/recording.h>
+#include <opdiff/jobs/selftest/selftest.h>
+#include <opdiff/report/html.h>
 #include <opdiff/report/json.h>
 #include <opdiff/report/junit.h>
 #include <opdiff/report/text.h>
@@ -19,6 +21,8 @@
 
 namespace opdiff::cli {
 namespace {
+
+constexpr std::string_view erase_line = "\r\033[K";
 
 bool is_capable_terminal(int descriptor) {
   const char* term = std::getenv("TERM");
@@ -48,12 +52,12 @@ void check_destinations(const RunArguments& arguments) {
   for (const std::string& file : arguments.recordings) taken.insert(place(file));
   if (!arguments.request.suite.empty()) taken.insert(place(arguments.request.suite));
   if (!arguments.folder.empty()) taken.insert(place(arguments.folder + "/manifest.json"));
-  for (const std::string& file : {arguments.json, arguments.junit}) {
+  for (const std::string& file : {arguments.json, arguments.junit, arguments.html}) {
     if (!file.empty() && !taken.insert(place(file)).second) {
       throw UsageError(fmt::format("two of the files given are both '{}'", file));
     }
   }
-  for (const std::string& file : {arguments.json, arguments.junit}) {
+  for (const std::string& file : {arguments.json, arguments.junit, arguments.html}) {
     if (!file.empty()) write_text(file, "", std::ios::app);
   }
 }
@@ -63,11 +67,11 @@ Verdict judge(Plan plan, const RunArguments& arguments,
   plan.report.program = arguments.program;
   check_destinations(arguments);
 
-  const bool output_taken = arguments.json == "-" || arguments.junit == "-";
+  const bool output_taken =
+      arguments.json == "-" || arguments.junit == "-" || arguments.html == "-";
   std::ostream& text = output_taken ? std::cerr : std::cout;
   const Colour colour = colour_for(output_taken ? STDERR_FILENO : STDOUT_FILENO);
   const bool shows_progress = is_capable_terminal(STDERR_FILENO);
-  constexpr std::string_view erase_line = "\r\033[K";
 
   Observer observer;
   observer.on_progress = [&](const SectionPlan& section, Index done, Index total) {
@@ -87,6 +91,7 @@ Verdict judge(Plan plan, const RunArguments& arguments,
 
   if (!arguments.json.empty()) write_text(arguments.json, to_json(report), std::ios::trunc);
   if (!arguments.junit.empty()) write_text(arguments.junit, to_junit(report), std::ios::trunc);
+  if (!arguments.html.empty()) write_text(arguments.html, to_html(report), std::ios::trunc);
   return report.verdict();
 }
 
@@ -137,6 +142,24 @@ Verdict export_command(const RunArguments& arguments) {
       (folder / "inputs").string(), (folder / "outputs").string(), shell_word(arguments.program),
       shell_word(arguments.folder));
   return Verdict::passed;
+}
+
+Verdict selftest_command(const RunArguments& arguments) {
+  check_destinations(arguments);
+  const bool is_full = arguments.request.tier == Tier::full;
+  const Selftest test{arguments.request, arguments.stops_early || is_full,
+                      !arguments.skips_rules && !is_full};
+  std::ostream& text = arguments.json == "-" ? std::cerr : std::cout;
+  const bool shows_progress = is_capable_terminal(STDERR_FILENO);
+  const std::vector<Score> scores = run_selftest(test, [&](const Score& score) {
+    if (shows_progress) std::cerr << erase_line;
+    text << remark_on(score) << std::flush;
+    if (shows_progress) std::cerr << score.name;
+  });
+  if (shows_progress) std::cerr << erase_line;
+  text << scoreboard(scores) << std::flush;
+  if (!arguments.json.empty()) write_text(arguments.json, to_json(test, scores), std::ios::trunc);
+  return verdict_of(test, scores);
 }
 
 Verdict check_command(const RunArguments& arguments) {

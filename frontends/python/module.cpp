@@ -2,6 +2,7 @@
 
 #include <opdiff/check/units.h>
 #include <opdiff/check/verify.h>
+#include <opdiff/report/html.h>
 #include <opdiff/report/json.h>
 #include <opdiff/report/junit.h>
 #include <opdiff/report/text.h>
@@ -52,7 +53,14 @@ void bind_report(nb::module_& module) {
                      return counts;
                    })
       .def("to_json", [](const Report& self) { return to_json(self); })
-      .def("to_junit", to_junit);
+      .def("to_junit", to_junit)
+      .def("to_html", to_html)
+      .def_prop_ro("advice", [](const Report& self) {
+        for (const Section& section : self.sections) {
+          if (!section.causes.empty()) return section.causes[0].advice;
+        }
+        return std::string();
+      });
 }
 
 void bind_kernels(nb::module_& module) {

@@ -61,7 +61,7 @@ Recorder::Recorder(Plan& plan) {
   for (SectionPlan& section : plan.sections) {
     if (section.whole_suite) section.cases = few_cases(section);
     section.gaps.clear();
-    section.checks_history = false;
+    section.may_explore = false;
     section.kernel.reentrant = false;
     section.kernel.run = [kept = outputs_, target = section.target, run = section.kernel.run](
                              const Case& c, const Tensors& inputs, const Tensors& outputs) {

@@ -23,6 +23,12 @@ float inverse_rms(std::span<const float> row, double eps) {
   return 1 / std::sqrt((squares / static_cast<float>(row.size())) + static_cast<float>(eps));
 }
 
+Floats weights_of(const Norm& norm, const Tensors& inputs) {
+  Floats weights = load(inputs["weight"]);
+  for (float& weight : weights) weight += static_cast<float>(norm.weight_offset);
+  return weights;
+}
+
 float activated(Activation activation, float x) {
   if (activation == Activation::silu) return x / (1 + std::exp(-x));
   if (activation == Activation::gelu)
@@ -47,7 +53,7 @@ void compute(const Call<RmsNorm>& call) {
     std::ranges::transform(x, load(call.inputs["residual"]), x.begin(), std::plus<>());
     store(x, call.outputs["residual_out"]);
   }
-  const Floats weight = load(call.inputs["weight"]);
+  const Floats weight = weights_of(call.op, call.inputs);
   for_each_row(std::move(x), call.outputs["y"], [&](std::span<float> row) {
     const float factor = inverse_rms(row, call.op.eps);
     for (std::size_t i = 0; i < row.size(); ++i) row[i] = row[i] * factor * weight[i];
@@ -55,7 +61,7 @@ void compute(const Call<RmsNorm>& call) {
 }
 
 void compute(const Call<LayerNorm>& call) {
-  const Floats weight = load(call.inputs["weight"]);
+  const Floats weight = weights_of(call.op, call.inputs);
   const Floats bias = load(call.inputs["bias"]);
   for_each_row(load(call.inputs["x"]), call.outputs["y"], [&](std::span<float> row) {
     const float mean =

@@ -57,10 +57,12 @@ Sweep further_sweep(std::string_view op, const Path& path) {
             {"low_freq_factor"},
             {"high_freq_factor", {"4", "8"}}};
   }
+  const Range offsets = {"weight_offset", {"0", "0", "1"}};
   const Range weights = {"weight_dtype", {"none", "none", "fp32"}};
   if (op == "softmax") return {flag("log"), result_formats(path), paddings()};
-  if (op == "rmsnorm") return {{"eps", {"1e-06", "0.01"}}, flag("residual"), weights, paddings()};
-  if (op == "layernorm") return {{"eps", {"1e-05", "0.01"}}, weights, paddings()};
+  if (op == "rmsnorm")
+    return {{"eps", {"1e-06", "0.01"}}, flag("residual"), offsets, weights, paddings()};
+  if (op == "layernorm") return {{"eps", {"1e-05", "0.01"}}, offsets, weights, paddings()};
   if (op == "glu")
     return {
         {"activation", {"silu", "gelu", "gelu_tanh"}}, {"limit", {"none", "7", "2.5"}}, paddings()};

@@ -1,28 +1,23 @@
-// Kernels that are wrong on purpose, each a small change to a working `cpu` kernel.
+// Kernels that are wrong on purpose, each a small change to a working one.
 #pragma once
 
-#include <opdiff/targets/cpu/kernels.h>
+#include <opdiff/targets/variants/specimen.h>
 
 namespace opdiff::faulty {
 
-struct Fault {
-  std::string name;
-  std::string summary;
-  Kernel kernel;
-};
+using namespace variants;
+using enum Kind;
 
-std::vector<Fault> rope_faults();
-std::vector<Fault> gemm_faults();
-std::vector<Fault> attention_faults();
+void add_rope(Specimens& list);
+void add_gemm(Specimens& list);
+void add_attention(Specimens& list);
+void add_rowwise(Specimens& list);
+void add_quantize(Specimens& list);
+void add_moe(Specimens& list);
 
-/// `paths` are those on which it is a fault, if not all.
-template <class Op>
-Fault fault(const std::string& name, std::string summary,
-            const std::function<void(cpu::Call<Op>)>& body, std::vector<std::string> paths = {}) {
-  Fault result{std::string(Op::name) + '-' + name, std::move(summary),
-               cpu::kernel<Op>(cpu::plain_machine, body)};
-  if (!paths.empty()) result.kernel.paths = std::move(paths);
-  return result;
+/// True for one call in three of the kernel that holds it, as a race might be.
+inline auto now_and_then() {
+  return [calls = std::make_shared<Index>()] { return ++*calls % 3 == 0; };
 }
 
 }  // namespace opdiff::faulty

@@ -26,9 +26,9 @@ def softmax(x, log=False, work=torch.float32):
     return (F.log_softmax if log else F.softmax)(x.to(work), -1).to(result_like(x, work))
 
 
-def rmsnorm(x, weight, eps, residual=None, work=torch.float32):
+def rmsnorm(x, weight, eps, residual=None, weight_offset=0, work=torch.float32):
     h = x.to(work) if residual is None else x.to(work) + residual.to(work)
-    y = F.rms_norm(h, h.shape[-1:], weight.to(work), eps).to(result_like(x, work))
+    y = F.rms_norm(h, h.shape[-1:], weight.to(work) + weight_offset, eps).to(result_like(x, work))
     return y if residual is None else (y, h.to(y.dtype))
 
 
@@ -234,7 +234,7 @@ ALL_OF_ATTENTION = {
 GROUPED = {"groups": [None, 5], "grouping": ["contiguous", "masked"], "group_alignment": [1, 16]}
 SUITES = [
     ("softmax", "bf16", {"log": FLAG}),
-    ("rmsnorm", "fp16", {"residual": FLAG, "eps": [1e-6, 0.01]}),
+    ("rmsnorm", "fp16", {"residual": FLAG, "weight_offset": [0, 1], "eps": [1e-6, 0.01]}),
     ("layernorm", "fp32", {"eps": [1e-5, 0.01]}),
     ("glu", "bf16", {"activation": ["silu", "gelu", "gelu_tanh"], "limit": [None, 7]}),
     ("gemm", "fp8", {"scaling": ["tensor", "row", "block", "mx"], **GROUPED}),

@@ -45,11 +45,12 @@ def exponentials_are_rounded(x):
     return (weights.to(x.dtype) / weights.sum(-1, keepdim=True)).to(x.dtype)
 
 
-@fault("layernorm", "fp32", "unexplained", "times its limit")
+@fault("layernorm", "bf16", "precision", "share a mean")
 def variance_in_one_pass(x, weight, bias):
+    x = x.float()
     mean = x.mean(-1, keepdim=True)
     variance = (x.square().mean(-1, keepdim=True) - mean.square()).clamp(min=0)
-    return (x - mean) * (variance + 1e-5).rsqrt() * weight + bias
+    return ((x - mean) * (variance + 1e-5).rsqrt() * weight + bias).bfloat16()
 
 
 @fault("layernorm", "bf16", "formula", "variance", where="n > 1")
@@ -97,6 +98,22 @@ def block_scale_twice(a, b, a_scale, b_scale):
 @fault("gemm", "fp8", "unexplained", "too small", scaling="block")
 def only_the_exponents_of_scales(a, b, a_scale, b_scale):
     return in_torch.gemm(a, b, a_scale.log2().floor().exp2(), b_scale, "block")
+
+
+@fault("gemm", "fp4", "non-finite", "", scaling="nvfp4")
+def the_top_exponent_of_a_scale_is_infinity(a, b, a_scale, b_scale):
+    wide = a_scale.float()
+    return in_torch.gemm(a, b, wide.where(wide < 256, torch.inf), b_scale, "nvfp4")
+
+
+@fault("gemm", "fp4", "unexplained", "", scaling="nvfp4")
+def subnormal_scales_are_flushed(a, b, a_scale, b_scale):
+    return in_torch.gemm(a, b, a_scale.float() * (a_scale.float() >= 2**-6), b_scale, "nvfp4")
+
+
+@fault("gemm", "fp8", "non-finite", "", scaling="mx")
+def scales_pass_through_fp16(a, b, a_scale, b_scale):
+    return in_torch.gemm(a, b, a_scale.half(), b_scale.half(), "mx")
 
 
 @fault("gemm", "fp4", "layout", "exact", scaling="mx")
@@ -246,6 +263,18 @@ def bias_enters_the_weights(logits, bias):
     return tuple((logits.softmax(-1) + bias).topk(2))
 
 
+@fault("moe_route", "fp32", "non-finite", "NaN")
+def router_keeps_its_maximum(logits):
+    ids = logits.topk(2).indices
+    return (logits.exp() / logits.exp().sum(1, keepdim=True)).gather(1, ids), ids
+
+
+@fault("moe_dispatch", "bf16", "offset", "offsets[1] is 256", expert_alignment=128)
+def full_tiles_get_one_more(x, ids):
+    y, rows, _, counts = in_torch.moe_dispatch(x, ids, 8, 128)
+    return y, rows, F.pad(((counts // 128 + 1) * 128 * (counts > 0)).cumsum(0), (1, 0)), counts
+
+
 @fault("moe_dispatch", "bf16", "mask", "unrouted slots are counted")
 def unrouted_slots_go_to_expert_zero(x, ids):
     return in_torch.moe_dispatch(x, ids.clamp(min=0), 8)
@@ -316,3 +345,29 @@ def test_verify_reads_sizes_that_only_results_show():
     assert opdiff.verify("moe_dispatch", (x, ids), in_torch.moe_dispatch(x, ids, 16))
     with pytest.raises(opdiff.UsageError, match="ids run from -1 to 15, and one is"):
         opdiff.verify("moe_dispatch", (x, ids + 9), in_torch.moe_dispatch(x, ids, 16))
+
+
+def test_common_formulas_are_sound():
+    def route(logits):
+        weights, ids = (0.5 * torch.tanh(0.5 * logits) + 0.5).topk(2)
+        return weights / (weights.sum(1, keepdim=True) + 1e-20), ids
+
+    for report in (
+        opdiff.check("moe_route", route, path="fp32", scoring="sigmoid", renormalize=True),
+        opdiff.check("softmax", lambda x: x - x.logsumexp(1, True), path="fp32", log=True),
+        opdiff.check("softmax", lambda x: (x - x.logsumexp(1, True)).exp(), path="fp32"),
+    ):
+        assert report, report
+
+
+def test_verify_takes_tensors_as_libraries_have_them():
+    torch.manual_seed(0)
+    a, b = (torch.randn(shape).to(torch.float8_e4m3fn) for shape in [(20, 64), (64, 30)])
+    per_token = torch.rand(20, 1) + 0.5
+    c = ((a.float() @ b.float()) * per_token * 0.75).bfloat16()
+    for a_scale, b_scale in [(per_token, 0.75), (per_token[:, 0], torch.full((1, 1), 0.75))]:
+        assert opdiff.verify("gemm", (a, b), c, a_scale=a_scale, b_scale=b_scale)
+    x = torch.randn(2, 10, 64).bfloat16()
+    assert opdiff.verify("rmsnorm", (x, torch.ones(64).bfloat16()), F.rms_norm(x, [64], eps=1e-6))
+    by_row = in_torch.quantize(x[0], "e4m3fn", "row")
+    assert "state scaling=row" in opdiff.verify("quantize", x[0], by_row).cause

@@ -4,6 +4,7 @@ OPDIFF_TEST_FULL=1 runs the full tier, over ten seeds.
 """
 
 import os
+from types import SimpleNamespace
 
 import in_torch
 import pytest
@@ -14,6 +15,7 @@ from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize
 from torchao.prototype.mx_formats.utils import from_blocked, to_blocked
 from transformers import DeepseekV3Config, LlamaConfig
 from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3TopkRouter
+from transformers.models.gpt_oss import modeling_gpt_oss as gpt_oss
 from transformers.models.llama import modeling_llama as llama
 
 import opdiff
@@ -41,7 +43,15 @@ def test_softmax(passes):
 
 
 def test_log_softmax(passes):
-    passes("softmax", softmax, ["fp32", "bf16-eager", "fp16-eager"], log=True)
+    passes("softmax", softmax, ["fp32", "bf16-eager"], log=True)
+    passes("softmax", softmax, "fp16-eager", log=True, where="n <= 65504")
+
+
+def test_log_softmax_overflows_in_fp16_on_a_longer_row():
+    x = torch.linspace(0, 0.5, 131072)[None].half()
+    assert opdiff.verify("softmax", x, F.log_softmax(x, -1), "fp16-eager", log=True).kinds == [
+        "non-finite"
+    ]
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -169,3 +179,11 @@ def test_scaled_mm(passes):
     passes(
         "gemm", gemm, "fp8", scaling=["tensor", "row"], trans_b=True, multiple_of={"k": 16, "n": 16}
     )
+
+
+def test_gpt_oss_attention_is_eager(passes):
+    def attention(q, k, v, sinks, scale):
+        layer = SimpleNamespace(num_key_value_groups=1, sinks=sinks, training=False)
+        return gpt_oss.eager_attention_forward(layer, q, k, v, None, scale)[0].transpose(1, 2)
+
+    passes("attention", attention, ["fp32", "bf16-eager", "fp16-eager"], sinks=True, max_shapes=48)

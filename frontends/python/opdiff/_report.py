@@ -40,6 +40,11 @@ class Report(str):
         return self._own.cause
 
     @property
+    def advice(self) -> str:
+        """A declaration under which a failed kernel is right, such as "path=tf32"; or empty."""
+        return self._own.advice
+
+    @property
     def invariant(self) -> bool | None:
         """With `invariant=True`: whether bits stayed the same across batch sizes and padding.
 
@@ -64,6 +69,10 @@ class Report(str):
     def to_junit(self) -> str:
         """What the command's --junit writes."""
         return self._own.to_junit()
+
+    def to_html(self) -> str:
+        """What the command's --html writes."""
+        return self._own.to_html()
 
     def __bool__(self) -> bool:
         return self.passed

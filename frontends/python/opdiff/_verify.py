@@ -25,6 +25,11 @@ def _call(
         inputs, options = (), {**inputs, **options}
     elif is_tensor(inputs):
         inputs = (inputs,)
+    for name, value in options.items():
+        if name.endswith("_scale") and isinstance(value, float):
+            import numpy as np
+
+            options[name] = np.full(1, value, np.float32)
     tensors = {
         name: value for name, value in options.items() if is_tensor(value) and not is_number(value)
     }

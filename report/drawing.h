@@ -1,0 +1,19 @@
+// The pictures of the HTML page, as SVG. Internal.
+#pragma once
+
+#include <opdiff/core/report.h>
+
+#include <pugixml.hpp>
+
+namespace opdiff {
+
+pugi::xml_node add_element(pugi::xml_node parent, const char* tag, const std::string& text = "",
+                           const char* style_class = nullptr);
+
+/// Errors within the allowance are pale, and those past `limit` red.
+void draw_error_map(pugi::xml_node parent, const Picture& errors, double limit);
+void draw_histogram(pugi::xml_node parent, const std::vector<Index>& bins, double limit);
+/// Cells that differ from `other`'s in sign, or much in size, are red if `marks` is set.
+void draw_values(pugi::xml_node parent, const Picture& values, const Picture& other, bool marks);
+
+}  // namespace opdiff
