@@ -59,6 +59,11 @@ std::string fitting_option(const Definition& definition, const Case& c,
     for (const std::string_view choice : field.choices) {
       Case other = c;
       assign(other.settings, field.name, choice);
+      try {
+        definition.validate(other.settings, c.path);
+      } catch (const UsageError&) {
+        continue;
+      }
       const std::vector<TensorSpec> specs = definition.signature(other).outputs;
       const auto fits = [](const TensorSpec& spec, const Returned& result) {
         return !misfit(spec.name, result, {nullptr, spec.dtype, spec.shape});

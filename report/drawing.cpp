@@ -95,10 +95,9 @@ void draw_error_map(pugi::xml_node parent, const Picture& errors, double limit) 
 }
 
 void draw_histogram(pugi::xml_node parent, const std::vector<Index>& bins, double limit) {
-  const pugi::xml_node svg =
-      add_figure(parent, "Elements by their error, in allowances",
-                 "Heights are logarithmic. The first bar has no error beyond the final rounding, "
-                 "and the last has all the rest.");
+  const pugi::xml_node svg = add_figure(parent, "Elements by their error, in allowances",
+                                        "The lines are the limits, and heights are logarithmic. "
+                                        "The grey bar has no error beyond the final rounding.");
   const double across = width / static_cast<double>(bins.size());
   const double unit = (height - 36) / std::log1p(static_cast<double>(std::ranges::max(bins)));
   const auto edge_of = [&](double ratio) {
@@ -115,22 +114,23 @@ void draw_histogram(pugi::xml_node parent, const std::vector<Index>& bins, doubl
   add_box(svg, 0, height, width, 1, "#57606a");
   for (const double tick : {0.125, 1.0, 8.0, 128.0, 4096.0})
     add_label(svg, edge_of(tick), height + 16, fmt::to_string(tick));
-  for (const auto& [ratio, name] : {std::pair(1.0, "rms limit"), {limit, "peak limit"}}) {
+  for (const auto& [ratio, name] : {std::pair(1.0, "rms"), {limit, "peak"}}) {
     add_box(svg, edge_of(ratio) - 1, 16, 1, height - 16, "#1f2328");
     add_label(svg, edge_of(ratio), 11, name);
   }
 }
 
 void draw_values(pugi::xml_node parent, const Picture& values, const Picture& other, bool marks) {
-  const pugi::xml_node svg =
-      add_figure(parent, values.title,
-                 marks ? "Red is there and should not be, or has the wrong size; yellow is missing."
-                       : "Dark is above 0, light below, and grey is 0.");
+  const pugi::xml_node svg = add_figure(
+      parent, values.title,
+      marks ? "Red should not be there, yellow is missing, and violet has the wrong value."
+            : "Dark is above 0, light below, and grey is 0.");
   add_cells(svg, values, [&](Index i) -> const char* {
     const float own = values.cells[i];
     const float right = other.cells[i];
     if (marks && own == 0 && right != 0) return doubtful;
-    if (marks && !(std::abs(own - right) <= std::abs(right) / 4)) return beyond;
+    if (marks && own != 0 && right == 0) return beyond;
+    if (marks && !(std::abs(own - right) <= std::abs(right) / 4)) return "#7a52b3";
     if (own == 0) return nullptr;
     return own > 0 ? "#1f4e8c" : "#7fb0e8";
   });

@@ -13,7 +13,7 @@ pugi::xml_node add_element(pugi::xml_node parent, const char* tag, const std::st
 /// Errors within the allowance are pale, and those past `limit` red.
 void draw_error_map(pugi::xml_node parent, const Picture& errors, double limit);
 void draw_histogram(pugi::xml_node parent, const std::vector<Index>& bins, double limit);
-/// Cells that differ from `other`'s in sign, or much in size, are red if `marks` is set.
+/// With `marks`, cells that differ much from `other`'s stand out.
 void draw_values(pugi::xml_node parent, const Picture& values, const Picture& other, bool marks);
 
 }  // namespace opdiff

@@ -180,7 +180,8 @@ std::optional<Diagnosis> by_arithmetic(const Inquiry& inquiry) {
   if (!measured) measured = narrow_results(inquiry);
   const Path* path = is_wide || inquiry.op.rule ? tightest_path(inquiry) : nullptr;
   if (!measured && is_wide && !inquiry.op.rule)
-    measured = path != nullptr ? bits_kept(inquiry) : small_everywhere(inquiry);
+    measured = path != nullptr && !inquiry.first_family_passed ? bits_kept(inquiry)
+                                                               : small_everywhere(inquiry);
   const std::string_view declared = inquiry.witnesses[0]->c.path.name;
   if (path != nullptr) {
     return Diagnosis{Kind::precision,

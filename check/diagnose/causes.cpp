@@ -111,6 +111,10 @@ std::vector<Cause> causes_of(const std::vector<CaseResult>& results, const Fixtu
     causes.push_back({*finding, result->text, cases, result->details});
     causes.back().finding.kind = kind;
   }
+  // A stray write now and then lands in the result.
+  if (causes.size() == 2 && causes[0].finding.kind == Kind::out_of_bounds &&
+      !is_of_a_guard(causes[1].finding.kind) && 8 * causes[1].cases < causes[0].cases)
+    causes.pop_back();
   // Results that go to the wrong place leave the right one unwritten.
   if (causes.size() == 2 && causes[0].finding.kind == Kind::unwritten &&
       !is_vague(causes[1].finding.kind) && 2 * causes[1].cases >= causes[0].cases) {

@@ -26,7 +26,13 @@ std::optional<Diagnosis> by_convention(const Inquiry& inquiry) {
     std::set<std::string> declarations;
     const auto change = [&](Evidence& evidence) {
       const Settings before = evidence.c.settings;
+      const Tensors given = evidence.inputs;
       convention.apply(definition.arguments(before), evidence.c.settings, evidence.inputs);
+      // No declaration changes an input.
+      if (std::ranges::any_of(given, [&](const NamedTensor& old) {
+            return old.tensor.data != evidence.inputs[old.name].data;
+          }))
+        declarations.emplace();
       for (const auto& [name, value] : evidence.c.settings) {
         if (std::ranges::none_of(
                 before, [&](const Setting& old) { return old.name == name && old.value == value; }))
@@ -48,15 +54,16 @@ std::optional<Diagnosis> by_convention(const Inquiry& inquiry) {
 std::optional<Diagnosis> by_correction(const Inquiry& inquiry) {
   const Errors& largest = inquiry.errors.back();
   const std::string& name = largest.spec.name;
-  if (is_integer(largest.spec.dtype) ||
-      std::ranges::any_of(inquiry.errors,
-                          [&](const Errors& errors) { return errors.spec.name != name; }))
+  const bool must_be_exact =
+      inquiry.op.rule && !largest.above(std::numeric_limits<double>::max()).empty();
+  if (must_be_exact || std::ranges::any_of(inquiry.errors, [&](const Errors& errors) {
+        return errors.spec.name != name;
+      }))
     return {};
 
   // A result that was cut toward zero lies, on average, half a unit short.
-  for (const auto& [share, words] :
-       {std::pair(0.5, "rounds its results toward zero, not to nearest"),
-        {-0.5, "rounds its results away from zero, not to nearest"}}) {
+  for (const auto& [share, words] : {std::pair(0.5, "rounds {} toward zero, not to nearest"),
+                                     {-0.5, "rounds {} away from zero, not to nearest"}}) {
     const auto recentre = [&](Evidence& evidence) {
       const Format& format = format_of(evidence.outputs[name].dtype);
       change_output(evidence, name, [&](double value) {
@@ -73,8 +80,20 @@ std::optional<Diagnosis> by_correction(const Inquiry& inquiry) {
     const auto stays_within_a_unit = [&](const Errors& errors) {
       return errors.relative() < format_of(errors.spec.dtype).epsilon() * 2;
     };
-    if (std::ranges::all_of(inquiry.errors, stays_within_a_unit) && inquiry.is_cured_by(recentre))
-      return Diagnosis{Kind::rounding, words};
+    // Where many results need no rounding, those that do are simply the other neighbour.
+    const auto is_the_other_neighbour = [&](const Errors& errors) {
+      const std::vector<Index> wrong = errors.above(0);
+      return !wrong.empty() && std::ranges::all_of(wrong, [&](Index i) {
+        return share > 0 &&
+               errors.observed[i] ==
+                   round_value({errors.spec.dtype, Rounding::toward_zero}, errors.expected[i]);
+      });
+    };
+    const bool is_cut = largest.above(0).size() >= margins::least_count &&
+                        std::ranges::all_of(inquiry.errors, is_the_other_neighbour);
+    if (is_cut ||
+        (std::ranges::all_of(inquiry.errors, stays_within_a_unit) && inquiry.is_cured_by(recentre)))
+      return Diagnosis{Kind::rounding, fmt::format(fmt::runtime(words), name)};
   }
 
   // The most precise output gives the factor best.

@@ -50,12 +50,14 @@ std::optional<Diagnosis> best_account(const Operator& op, const std::vector<Evid
     return found;
   // An exact check that fails can still be one of precision, if a looser path passes it.
   if (!is_vague(finding.kind)) return op.rule ? by_arithmetic(inquiry) : std::nullopt;
-  for (const auto step : {by_correction, by_arithmetic, by_pattern}) {
-    if (auto found = step(inquiry)) return found;
-  }
-  return op.rule || finding.kind == Kind::non_finite
-             ? std::nullopt
-             : by_raggedness(op.definition, section.results);
+  if (auto found = by_correction(inquiry)) return found;
+  // Precision is not lost in partial tiles alone, unless they take a route of their own.
+  const std::optional<Diagnosis> ragged = op.rule || finding.kind == Kind::non_finite
+                                              ? std::nullopt
+                                              : by_raggedness(op.definition, section.results);
+  if (auto found = ragged ? std::nullopt : by_arithmetic(inquiry)) return found;
+  const std::optional<Diagnosis> found = by_pattern(inquiry);
+  return found ? found : ragged;
 }
 
 }  // namespace
@@ -70,8 +72,9 @@ void diagnose(const Operator& op, const std::vector<Evidence>& evidence, Section
   if (cause->finding.kind == Kind::nondeterminism || result.is_far) return;
   if (std::optional<Diagnosis> found = best_account(op, evidence, section, cause->finding)) {
     // Of a numeric failure, how far it is past its limits is still worth knowing.
-    const bool is_measured = cause->finding.kind == Kind::unexplained &&
-                             !result.measurements.empty() && found->kind != Kind::non_finite;
+    const bool is_measured =
+        (cause->finding.kind == Kind::unexplained || found->kind == Kind::precision) &&
+        !result.measurements.empty() && found->kind != Kind::non_finite;
     cause->finding.message = is_measured
                                  ? fmt::format("{} ({})", found->message, cause->finding.message)
                                  : found->message;

@@ -52,9 +52,9 @@ void draw_errors(const Errors& errors, Illustration& drawn) {
 /// A probe's output is a picture of the fact that it decodes, such as a mask or a pairing.
 void draw_probe(const Operator& op, const Evidence& evidence, Illustration& drawn) {
   const Tensors reference = op.reference(evidence.c, evidence.inputs);
+  const Probe& probe = *op.fixtures.probe_of(evidence.c);
   const std::optional<Mismatch> mismatch =
-      op.fixtures.probe_of(evidence.c)
-          ->decode({evidence.c, evidence.inputs, reference, evidence.outputs});
+      probe.decode({evidence.c, evidence.inputs, reference, evidence.outputs});
   if (!mismatch) return;
   const TensorSpec spec = op.definition.signature(evidence.c).output(mismatch->tensor);
   const Index columns = spec.shape.back();
@@ -64,8 +64,11 @@ void draw_probe(const Operator& op, const Evidence& evidence, Illustration& draw
   const Index left = mismatch->elements[0] % columns / most_columns * most_columns;
   const auto window = [&](const char* title, const Tensor& tensor) {
     const std::vector<double> values = read_values(tensor);
-    Picture picture = frame_of(
-        fmt::format("{} {}, from row {} and column {}", title, spec.name, top, left), spec);
+    const bool is_named = !probe.depicts.empty() && spec.name == evidence.outputs.begin()->name;
+    Picture picture =
+        frame_of(fmt::format("{} {}", title, is_named ? probe.depicts : spec.name), spec);
+    if (top > 0 || left > 0) picture.title += fmt::format(", from row {} and column {}", top, left);
+    if (is_named) picture.columns_are = probe.columns_are;
     picture.columns = std::min(most_columns, columns - left);
     for (Index row = top; row < std::min(rows, top + most_rows); ++row)
       std::copy_n(&values[(row * columns) + left], picture.columns,
@@ -73,8 +76,8 @@ void draw_probe(const Operator& op, const Evidence& evidence, Illustration& draw
     return picture;
   };
   drawn.probe_text = to_text(evidence.c);
-  drawn.expected = window("expected", reference[spec.name]);
-  drawn.observed = window("observed", evidence.outputs[spec.name]);
+  drawn.expected = window("Expected", reference[spec.name]);
+  drawn.observed = window("Observed", evidence.outputs[spec.name]);
 }
 
 }  // namespace

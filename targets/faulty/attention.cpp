@@ -160,6 +160,10 @@ void add_of_scales(const Adder<Attention>& add) {
       });
   add("sink-per-split", {scale}, "counts the sink once in each split", "sinks=true",
       with({.tile = 16, .splits = 2, .sink_in_each_split = true}));
+  add("sink-per-long-split", {scale}, "does so with splits of 2048 keys",
+      "sinks=true path=bf16,fp16", [](const Call& call) {
+        flash(call, {.tile = 2048, .splits = 64, .sink_in_each_split = true});
+      });
   add("lse-base-2", {scale}, "gives the LSE in base 2", "lse=true", [](Call call) {
     call.op.lse_base = Attention::LogBase::two;
     cpu::compute(call);

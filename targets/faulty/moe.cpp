@@ -96,6 +96,8 @@ void add_combine(const Adder<MoeCombine>& add) {
       with_input("weights", [](auto&, Index, double w) { return w + 0.05; }));
   add("minus-one", {mask, out_of_bounds}, "takes -1 for the last row", "",
       with_input("rows", [](auto& op, Index, double row) { return row < 0 ? op.slots - 1 : row; }));
+  add("row-zero", {layout, offset}, "takes row 0 for unrouted", "",
+      with_input("rows", [](auto&, Index, double row) { return row == 0 ? -1 : row; }));
   add("eight-slots", {tail}, "stops after eight slots", "",
       with_input("weights", [](auto& op, Index i, double w) { return i % op.top_k < 8 ? w : 0; }));
   add("bf16-weights", {precision}, "holds fp32 weights in bf16", "path=fp32 weight_dtype=none",

@@ -120,6 +120,10 @@ void add_rmsnorm(const Adder<RmsNorm>& add) {
     call.outputs.assign("residual_out", Tensor::empty(DType::fp32, call.inputs["x"].shape));
     cpu::compute(call);
   });
+  add("truncated-sum", {rounding}, "stores x + residual rounded toward zero",
+      "path=bf16,fp16 residual=true", [](const Call& call) {
+        compute_then(call, "residual_out", unchanged, Rounding::toward_zero);
+      });
   add("bf16-factor", {precision}, "rounds each row's factor to bf16", "path=bf16",
       with(NormSteps{.inverse_root = [](float variance, float eps) {
         return in(DType::bf16, 1 / std::sqrt(variance + eps));
@@ -197,6 +201,11 @@ void add_glu(const Adder<Glu>& add) {
     const Tensor gate = call.inputs["gate"];
     call.inputs.assign("gate", call.inputs["up"]);
     call.inputs.assign("up", gate);
+    cpu::compute(call);
+  });
+  add("two-sided-limit", {formula}, "clamps the gate from below too", "limit=7,2.5", [](Call call) {
+    edit(call.inputs, "gate",
+         [&](Index, double gate) { return std::max(gate, -call.op.limit.value_or(1e30)); });
     cpu::compute(call);
   });
   add("tanh-for-erf", {formula}, "computes the tanh GELU for the exact one", "activation=gelu",

@@ -39,7 +39,7 @@ def maximum_is_not_subtracted(x):
     return x.exp() / x.exp().sum(-1, keepdim=True)
 
 
-@fault("softmax", "bf16", "unexplained", "times its limit")
+@fault("softmax", "bf16", "precision", "behaves as bf16-")
 def exponentials_are_rounded(x):
     weights = (x.float() - x.float().amax(-1, keepdim=True)).exp()
     return (weights.to(x.dtype) / weights.sum(-1, keepdim=True)).to(x.dtype)
@@ -64,7 +64,7 @@ def eps_outside_the_root(x, weight):
     return (x / (x.float().square().mean(-1, keepdim=True).sqrt() + 1e-6) * weight).to(x.dtype)
 
 
-@fault("rmsnorm", "bf16", "unexplained", "whole rows")
+@fault("rmsnorm", "bf16", "precision", "behaves as bf16-eager")
 def factor_in_16_bits(x, weight):
     factor = (x.float().square().mean(-1, keepdim=True) + 1e-6).rsqrt().to(x.dtype)
     return (x.float() * factor * weight).to(x.dtype)
@@ -80,7 +80,7 @@ def operands_are_swapped(gate, up):
     return F.silu(up) * gate
 
 
-@fault("glu", "bf16", "unexplained", "times its limit", activation="gelu")
+@fault("glu", "bf16", "formula", "activation=gelu_tanh", activation="gelu")
 def tanh_for_erf(gate, up):
     return F.gelu(gate, approximate="tanh") * up
 
@@ -95,7 +95,7 @@ def block_scale_twice(a, b, a_scale, b_scale):
     return in_torch.gemm(a, b, a_scale, b_scale.square(), "block")
 
 
-@fault("gemm", "fp8", "unexplained", "too small", scaling="block")
+@fault("gemm", "fp8", "scale", "only the exponents of a_scale", scaling="block")
 def only_the_exponents_of_scales(a, b, a_scale, b_scale):
     return in_torch.gemm(a, b, a_scale.log2().floor().exp2(), b_scale, "block")
 
@@ -154,7 +154,7 @@ def sequences_see_each_other(q, k, v, cu_seqlens_q, cu_seqlens_k, scale):
     return in_torch.attention(q, k, v, scale, **ends)
 
 
-@fault("attention", "bf16", "unexplained", "sound kernels", softcap=30)
+@fault("attention", "bf16", "formula", "ignores softcap", softcap=30)
 def softcap_is_ignored(q, k, v, scale):
     return in_torch.attention(q, k, v, scale)
 
@@ -179,7 +179,7 @@ def scaling_has_no_effect(x, positions):
     "rope",
     "fp32",
     "scale",
-    "by 1.5",
+    "1.5 times",
     pairing="half",
     scaling="yarn",
     factor=1,

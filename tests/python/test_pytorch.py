@@ -75,6 +75,5 @@ def test_llamas_rotary_code_is_on_the_plain_paths(path):
 
 @pytest.mark.parametrize("path", ["bf16-strict", "fp16-strict"])
 def test_llamas_rotary_code_is_not_strict(path):
-    assert opdiff.check("rope", llama_rope, path=path, max_shapes=8, **LLAMA).kinds == [
-        "unexplained"
-    ]
+    report = opdiff.check("rope", llama_rope, path=path, max_shapes=8, **LLAMA)
+    assert (report.kinds, report.advice) == (["precision"], f"path={path[:4]}")

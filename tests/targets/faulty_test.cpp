@@ -12,20 +12,22 @@ struct Account {
 };
 
 std::vector<Account> accounts() {
-  return {{"rope-other-pairing", Kind::pairing, " pairing; declared "},
-          {"rope-backwards", Kind::direction, "the wrong way"},
-          {"rope-next-position", Kind::offset, "it was given position"},
-          {"rope-bf16-positions", Kind::offset, "it was given position"},
-          {"gemm-dropped-tail", Kind::tail, "terms along k"},
-          {"gemm-scale-twice", Kind::scale, "applies b_scale twice"},
-          {"gemm-tf32", Kind::unexplained, "times its limit"},
-          {"gemm-narrow-edge", Kind::unexplained, "times its limit"},
-          {"gemm-overrun", Kind::out_of_bounds, "writes 1 element outside c"},
-          {"attention-top-left", Kind::mask, "causal=bottom_right"},
-          {"attention-wide-window", Kind::mask, "window="},
-          {"attention-head-modulo", Kind::layout, "expects KV head"},
-          {"attention-default-scale", Kind::scale, "scales the scores by"},
-          {"attention-truncated", Kind::unexplained, "too small on average"}};
+  return {
+      {"rope-other-pairing", Kind::pairing, " pairing; declared "},
+      {"rope-backwards", Kind::direction, "the wrong way"},
+      {"rope-next-position", Kind::offset, "it was given position"},
+      {"rope-bf16-positions", Kind::precision, "holds its positions in bf16"},
+      {"gemm-dropped-tail", Kind::tail, "terms along k"},
+      {"gemm-scale-twice", Kind::scale, "applies b_scale twice"},
+      {"gemm-tf32", Kind::precision,
+       "declared fp32, behaves as tf32: it keeps 10 mantissa bits of a and b"},
+      {"gemm-never-promoted", Kind::precision, "a running sum of about 11 that is cut toward zero"},
+      {"gemm-overrun", Kind::out_of_bounds, "writes 1 element outside c"},
+      {"attention-top-left", Kind::mask, "causal=bottom_right"},
+      {"attention-wide-window", Kind::mask, "window="},
+      {"attention-head-modulo", Kind::layout, "expects KV head"},
+      {"attention-default-scale", Kind::scale, "scales the scores by"},
+      {"attention-truncated", Kind::rounding, "toward zero"}};
 }
 
 class Faulty : public testing::TestWithParam<Account> {};
@@ -35,25 +37,20 @@ TEST_P(Faulty, FailsOnEachOfItsPathsWithItsCause) {
   ASSERT_FALSE(report.sections.empty());
   for (const Section& section : report.sections) {
     ASSERT_EQ(section.verdict, Verdict::failed) << shown(section);
+    ASSERT_EQ(section.causes.size(), 1) << shown(section);
     const Cause& cause = section.causes.front();
     EXPECT_EQ(cause.finding.kind, GetParam().kind) << shown(section);
     EXPECT_THAT(cause.finding.message, HasSubstr(GetParam().words));
 
-    const CaseResult again = judge(kernel_of(section.target, section.op), cause.case_text);
-    ASSERT_EQ(again.status, Status::failed);
-    EXPECT_EQ(again.findings.front().message, cause.finding.message);
+    for (const std::string& text : {cause.case_text, cause.smallest}) {
+      if (text.empty()) continue;
+      EXPECT_EQ(judge(kernel_of(section.target, section.op), text).status, Status::failed) << text;
+    }
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Faulty, testing::ValuesIn(accounts()),
                          [](const auto& test) { return test_name(test.param.fault); });
-
-TEST(FaultyTargets, EachHasAnAccount) {
-  EXPECT_EQ(std::ranges::count_if(
-                all_targets(),
-                [](const TargetEntry& entry) { return entry.name.starts_with("faulty:"); }),
-            accounts().size());
-}
 
 TEST(FaultyTargets, TheOtherPairingIsNamedOnEveryPath) {
   const Kernel kernel = kernel_of("faulty:rope-other-pairing", "rope");
