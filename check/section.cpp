@@ -177,6 +177,7 @@ Section run_section(const SectionPlan& plan, const std::function<void(Index)>& o
   }
   if (section.verdict == Verdict::failed) {
     diagnose(*plan.op, evidence, section);
+    if (plan.shrinks) confirm_advice(plan, section);
     if (plan.may_explore && plan.shrinks) shrink(plan, section);
   }
   if (plan.whole_suite && plan.kernel.statement.invariant)

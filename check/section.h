@@ -19,7 +19,7 @@ struct SectionPlan {
   std::vector<std::string> options;  ///< what a command needs, besides the case, to reproduce it
   /// Whether the kernel may be called beyond its cases: to check its history, and to shrink.
   bool may_explore = false;
-  bool shrinks = true;       ///< if it may
+  bool shrinks = true;       ///< and confirms its advice
   bool stops_early = false;  ///< soon after the first finding
   bool complete = true;      ///< if not, it cannot pass
 };

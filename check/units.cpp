@@ -46,6 +46,7 @@ Section judge_history(const SectionPlan& section) {
   shorter.cases = plain_cases(section, 24, 0x1p28);
   const Canaries canaries(shorter);
   std::vector<CaseResult> results;
+  results.reserve(shorter.cases.size());
   for (const Case& c : shorter.cases) results.push_back(judge_case(*section.op, section.kernel, c));
   std::erase_if(results, [](const CaseResult& result) { return result.status != Status::failed; });
   std::ranges::move(canaries.changed(), std::back_inserter(results));

@@ -95,10 +95,12 @@ Definition define(const Op& defaults = {}) {
       read(c.settings, defaults).blank(inputs, outputs);
     };
   }
-  definition.batch_size = [defaults]([[maybe_unused]] const Settings& settings) {
-    if constexpr (detail::has<detail::BatchSize, Op>) return read(settings, defaults).batch_size();
-    return std::string_view();
-  };
+  definition.batch_size = [](const Settings&) { return std::string_view(); };
+  if constexpr (detail::has<detail::BatchSize, Op>) {
+    definition.batch_size = [defaults](const Settings& settings) {
+      return read(settings, defaults).batch_size();
+    };
+  }
   definition.validate = [defaults, takes = definition.takes](const Settings& settings,
                                                              const Path& path) {
     detail::require_path(std::string(defaults.name), takes, path);

@@ -39,7 +39,7 @@ void Norm::validate(const Path& /*path*/) const {
   if (eps < 0) throw UsageError(fmt::format("a norm needs an eps of 0 or more, not {}", eps));
 }
 
-void Norm::infer(const Tensors& inputs, std::size_t /*results*/) {
+void Norm::infer_weights(const Tensors& inputs) {
   if (inputs["weight"].dtype != inputs["x"].dtype) weight_dtype = inputs["weight"].dtype;
 }
 
@@ -61,8 +61,8 @@ Signature RmsNorm::signature(const Path& path) const {
   return result;
 }
 
-void RmsNorm::infer(const Tensors& inputs, std::size_t results) {
-  Norm::infer(inputs, results);
+void RmsNorm::infer(const Tensors& inputs, std::size_t /*results*/) {
+  infer_weights(inputs);
   residual = inputs.find("residual") != nullptr;
 }
 

@@ -40,9 +40,9 @@ struct Norm : Rowwise {
   std::optional<DType> weight_dtype;
 
   void validate(const Path& path) const;
-  void infer(const Tensors& inputs, std::size_t results);
 
  protected:
+  void infer_weights(const Tensors& inputs);
   std::vector<Field> norm_fields();
   [[nodiscard]] TensorSpec vector(std::string name, const Path& path) const;
 };
@@ -67,6 +67,7 @@ struct LayerNorm : Norm {
 
   LayerNorm() { eps = 1e-5; }
   std::vector<Field> fields() { return fields_with(norm_fields()); }
+  void infer(const Tensors& inputs, std::size_t /*results*/) { infer_weights(inputs); }
   [[nodiscard]] Signature signature(const Path& path) const;
 };
 

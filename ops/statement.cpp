@@ -96,7 +96,7 @@ void Statement::set(Range entry) {
     throw UsageError("multiple_of needs the name of a size, as in multiple_of.k=16");
   } else if (name == "where") {
     conditions.clear();
-    for (const std::string& text : entry.values) {
+    for (const std::string& text : split(fmt::to_string(fmt::join(entry.values, ",")), ",")) {
       conditions.push_back(fmt::to_string(fmt::join(split(text, " "), "")));
       const Condition checked(conditions.back());
     }

@@ -84,7 +84,8 @@ void add_table(pugi::xml_node body, const Report& report) {
     for (const Status status : {Status::passed, Status::failed})
       add_element(row, "td", fmt::to_string(section.count(status)));
     const pugi::xml_node notes = add_element(row, "td", "", "aside");
-    if (section.invariance) add_element(notes, "div", section.invariance->summary());
+    if (const std::optional<Invariance>& invariance = section.invariance)
+      add_element(notes, "div", invariance->summary());
     for (const std::string& gap : section.not_covered)
       add_element(notes, "div", "not covered: " + gap);
   }

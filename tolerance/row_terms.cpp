@@ -62,9 +62,22 @@ Column sum_scales(const Matrix& terms) {
   const double steps =
       std::max(1.0, std::sqrt(static_cast<double>(terms.cols())) * margins::per_root_term);
   const Column usual = steps * exact.abs().max(terms.square().rowwise().sum().sqrt());
-  const Column own =
-      (serial_sums(terms) - exact).abs().max((sums_in_lanes<8>(terms) - exact).abs());
+  // Equal terms round alike unless they are exact, as exp(0) is and a kernel's own need not be.
+  constexpr double inexact = 0.7;
+  const Column own = (serial_sums(terms) - exact)
+                         .abs()
+                         .max((sums_in_lanes<8>(terms) - exact).abs())
+                         .max((serial_sums(terms * inexact) / inexact - exact).abs());
   return own.isFinite().select(usual.max(own / margins::wide_floor), usual);
+}
+
+Column mean_scales(const Matrix& values) {
+  Eigen::ArrayXf running = Eigen::ArrayXf::Zero(values.rows());
+  for (Index i = 0; i < values.cols(); ++i)
+    running += (values.col(i).cast<float>() - running) * (1 / static_cast<float>(i + 1));
+  const Column own = (running.cast<double>() - values.rowwise().mean()).abs() / margins::wide_floor;
+  const Column usual = sum_scales(values) / static_cast<double>(values.cols());
+  return own.isFinite().select(usual.max(own), usual);
 }
 
 Column rounded_column(DType dtype, Column values) {

@@ -31,6 +31,8 @@ Column serial_sums(const Matrix& terms);
 /// The scale of an fp32 sum's error, by row. Serial sums differ from row to row, so it is at least
 /// that row's own error.
 Column sum_scales(const Matrix& terms);
+/// The same for a mean, which may also be Welford's: that stalls on nearly equal values.
+Column mean_scales(const Matrix& values);
 
 Column rounded_column(DType dtype, Column values);
 

@@ -102,7 +102,7 @@ Expectations norm_expectations(const Norm& norm, const Path& path, const Signatu
         moves += exact.centred.abs().colwise() * of_variance;
       }
       if (centres) moves.colwise() += Column(exact.input.square().rowwise().mean().sqrt());
-      if (centres && in_fp32) moves.colwise() += Column(sum_scales(exact.input) / n);
+      if (centres && in_fp32) moves.colwise() += mean_scales(exact.input);
       moves = at_least(least, moves.colwise() * exact.inverse_roots);
       return (moves.rowwise() * exact.weight.row(0).abs()).rowwise() + exact.bias.row(0).abs();
     };

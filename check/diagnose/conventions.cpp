@@ -121,6 +121,10 @@ std::optional<Diagnosis> by_correction(const Inquiry& inquiry) {
     return {};
   if (std::abs(gain + 1) < 0.01)
     return Diagnosis{Kind::direction, fmt::format("every element of {} has the wrong sign", name)};
+  if (std::abs(gain - 1) < 0.01)
+    return Diagnosis{Kind::scale,
+                     fmt::format("every element of {} is {:.2g}% too {}", name,
+                                 100 * std::abs(gain - 1), gain > 1 ? "large" : "small")};
   return Diagnosis{Kind::scale, fmt::format("every element of {} is {:.5g} times what it should be",
                                             name, gain)};
 }

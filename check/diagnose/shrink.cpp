@@ -1,5 +1,6 @@
 #include <opdiff/check/diagnose/shrink.h>
 
+#include <opdiff/check/diagnose/causes.h>
 #include <opdiff/check/judge.h>
 #include <opdiff/core/lists.h>
 
@@ -16,11 +17,9 @@ namespace {
 class Shrinker {
  public:
   Shrinker(const SectionPlan& plan, const Section& section)
-      : plan_(plan), definition_(plan.op->definition) {
+      : plan_(plan), definition_(plan.op->definition), kind_(section.causes[0].finding.kind) {
     for (std::size_t i = 0; i < plan.cases.size() && i < section.results.size(); ++i) {
-      const Status status = section.results[i].status;
-      if (status == Status::failed || status == Status::passed)
-        note(plan.cases[i], status == Status::failed, true);
+      note(plan.cases[i], section.results[i], true);
     }
     const auto cost = [&](const Sighting& one) {
       return std::pair(!one.failed, definition_.signature(one.c).memory_needed());
@@ -47,8 +46,16 @@ class Shrinker {
   [[nodiscard]] std::string trigger() const { return trigger_of(sightings_, tested_); }
 
  private:
-  void note(const Case& c, bool failed, bool is_of_the_suite) {
-    sightings_.push_back({c, definition_.arguments(c.settings), failed, is_of_the_suite});
+  /// A case that fails in another way tells nothing of this fault. Says whether it was noted.
+  bool note(const Case& c, const CaseResult& result, bool is_of_the_suite) {
+    const bool has_it =
+        is_of_a_guard(kind_)
+            ? contains(result.findings, kind_, &Finding::kind)
+            : !result.findings.empty() &&
+                  std::ranges::none_of(result.findings, is_of_a_guard, &Finding::kind);
+    if (!has_it && result.status != Status::passed) return false;
+    sightings_.push_back({c, definition_.arguments(c.settings), has_it, is_of_the_suite});
+    return true;
   }
 
   [[nodiscard]] Index size(const std::string& name) const {
@@ -69,11 +76,16 @@ class Shrinker {
   /// Judges the best case with one setting changed. Empty if that is no case for this kernel.
   std::optional<Sighting> attempt(const std::string& name, const std::string& value) {
     constexpr std::size_t most_trials = 400;
+    constexpr double small = 0x1p24;
     Case c = best_;
     assign(c.settings, name, value);
     try {
       c.settings = definition_.validate(c.settings, c.path);
       if (!plan_.kernel.statement.objection(definition_, c).empty()) return {};
+      const double bytes = definition_.signature(c).memory_needed();
+      if (bytes > std::max(small, 1.25 * definition_.signature(best_).memory_needed()) ||
+          bytes > bytes_left_)
+        return {};
       const std::string key = to_text(c);
       if (tried_.contains(key) || tried_.size() >= most_trials) return tried_[key];
       std::optional<Sighting>& outcome = tried_[key];
@@ -81,11 +93,10 @@ class Shrinker {
       const std::vector<Index> parts = probe != nullptr ? probe->parts(c) : one_part(c);
       for (const Index i : evenly_spaced(std::ssize(parts), 8)) {
         c.part = parts[i];
-        const Status status = judge_case(*plan_.op, plan_.kernel, c).status;
-        if (status != Status::failed && status != Status::passed) continue;
-        note(c, status == Status::failed, false);
+        bytes_left_ -= bytes;
+        if (!note(c, judge_case(*plan_.op, plan_.kernel, c), false)) continue;
         outcome = sightings_.back();
-        if (status == Status::failed) break;
+        if (sightings_.back().failed) break;
       }
       return outcome;
     } catch (const UsageError&) {
@@ -123,7 +134,7 @@ class Shrinker {
       if (!fails_at(middle) && !fails_at(middle + 1)) low = middle;
     }
     if (size(name) > step && attempt(name, std::to_string(size(name) - step)))
-      tested_.push_back(fmt::format("{} > {}", name, size(name) - 1));
+      tested_.push_back(fmt::format("{} > {}", name, size(name) - step));
   }
 
   /// Finds the least tile whose multiples pass.
@@ -145,6 +156,8 @@ class Shrinker {
 
   const SectionPlan& plan_;
   const Definition& definition_;
+  Kind kind_;
+  double bytes_left_ = 0x1p33;  ///< over all trials, which bounds their time
   std::vector<Sighting> sightings_;
   std::vector<std::string> tested_;
   std::map<std::string, std::optional<Sighting>> tried_;
@@ -165,7 +178,8 @@ void shrink(const SectionPlan& plan, Section& section) {
   const bool is_capped = plan.kernel.max_shapes > 0 || plan.kernel.statement.max_shapes > 0;
   if (!is_capped && cause.finding.kind != Kind::crash) shrinker.shrink();
   cause.trigger = shrinker.trigger();
-  if (shrinker.smallest() != cause.case_text) cause.smallest = shrinker.smallest();
+  if (cause.finding.kind != Kind::crash && shrinker.smallest() != cause.case_text)
+    cause.smallest = shrinker.smallest();
 }
 
 }  // namespace opdiff

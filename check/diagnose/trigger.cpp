@@ -20,7 +20,7 @@ struct Condition {
 using Sightings = std::vector<const Sighting*>;
 
 void add_size_conditions(const std::string& name, const Sightings& failures,
-                         std::vector<Condition>& all) {
+                         const Sightings& passes, std::vector<Condition>& all) {
   const auto size = [name](const Sighting& one) { return one.arguments.size(name); };
   const auto [least, most] =
       std::ranges::minmax(failures, {}, [&](const Sighting* one) { return size(*one); });
@@ -29,10 +29,17 @@ void add_size_conditions(const std::string& name, const Sightings& failures,
   if (low == high)
     all.push_back(
         {fmt::format("{} == {}", name, low), [=](auto& one) { return size(one) == low; }});
+  // A bound is the nearest size that passed, since those between were not tried.
+  Index below = 0;
+  Index above = largest_size;
+  for (const Sighting* one : passes) {
+    if (size(*one) < low) below = std::max(below, size(*one));
+    if (size(*one) > high) above = std::min(above, size(*one));
+  }
   all.push_back(
-      {fmt::format("{} > {}", name, low - 1), [=](auto& one) { return size(one) >= low; }});
+      {fmt::format("{} > {}", name, below), [=](auto& one) { return size(one) > below; }});
   all.push_back(
-      {fmt::format("{} < {}", name, high + 1), [=](auto& one) { return size(one) <= high; }});
+      {fmt::format("{} < {}", name, above), [=](auto& one) { return size(one) < above; }});
   for (Index tile = 2; tile <= 256; tile *= 2) {
     all.push_back({fmt::format("{} % {} != 0", name, tile),
                    [=](auto& one) { return size(one) % tile != 0; }});
@@ -42,7 +49,7 @@ void add_size_conditions(const std::string& name, const Sightings& failures,
 }
 
 /// Those that every failure meets.
-std::vector<Condition> necessary_conditions(const Sightings& failures) {
+std::vector<Condition> necessary_conditions(const Sightings& failures, const Sightings& passes) {
   std::vector<Condition> all;
   const Sighting& first = *failures[0];
   for (const Argument& argument : first.arguments.all) {
@@ -55,7 +62,7 @@ std::vector<Condition> necessary_conditions(const Sightings& failures) {
                      [=](auto& one) { return find_named(one.c.settings, name) != nullptr; }});
     }
     if (!argument.is_size || find_named(first.c.settings, name) == nullptr) continue;
-    add_size_conditions(name, failures, all);
+    add_size_conditions(name, failures, passes, all);
     for (const Argument& other : first.arguments.all) {
       if (!other.is_size || other.name == name) continue;
       all.push_back({fmt::format("{} > {}", name, other.name), [=](auto& one) {
@@ -88,7 +95,7 @@ std::string trigger_of(const std::vector<Sighting>& sightings,
   for (const Sighting* one : failures) {
     if (one->is_of_the_suite) shapes.insert(to_text({one->c.op, one->c.path, one->c.settings}));
   }
-  const std::vector<Condition> conditions = necessary_conditions(failures);
+  const std::vector<Condition> conditions = necessary_conditions(failures, passes);
   std::vector<std::string> chosen;
   while (chosen.size() < 4) {
     const Condition* best = nullptr;

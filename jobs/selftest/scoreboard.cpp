@@ -39,6 +39,35 @@ std::string rivals_table(const std::vector<Score>& scores) {
   return text + fmt::format(row, "opdiff", "", "", own.first, own.second);
 }
 
+using Json = nlohmann::ordered_json;
+
+Json json_of(const Cause& cause) {
+  return {{"kind", name_of(cause.finding.kind)},
+          {"message", cause.finding.message},
+          {"case", cause.case_text}};
+}
+
+Json json_of(const Objections& rivals) {
+  Json rules;
+  for (std::size_t rule = 0; rule < rival_names.size(); ++rule) {
+    rules[rival_names[rule]] = {{"on_gaussians", rivals.on_gaussians[rule]},
+                                {"on_all_families", rivals.on_all_families[rule]}};
+  }
+  return rules;
+}
+
+Json json_of(const Score& score) {
+  Json kinds = Json::array();
+  for (const Kind kind : score.kinds) kinds.push_back(name_of(kind));
+  return {{"name", score.name},
+          {"path", score.path},
+          {"outcome", score.outcome()},
+          {"cases", score.cases},
+          {"right_kinds", kinds},
+          {"found", score.found ? json_of(*score.found) : Json()},
+          {"rules", score.rivals ? json_of(*score.rivals) : Json()}};
+}
+
 }  // namespace
 
 std::string remark_on(const Score& score) {
@@ -62,6 +91,7 @@ std::string scoreboard(const std::vector<Score>& scores) {
       fmt::format("\nCaught {} of {}: {} named rightly, {} unexplained, {} misnamed.\n",
                   faults - count("missed"), counted(faults, "fault"), count("named"),
                   count("unexplained"), count("misnamed"));
+  if (faults == 0) text = "\n";
   if (sound_cases > 0)
     text += fmt::format("Passed {} of {}, over {}.\n", count("passed"),
                         counted(std::ssize(scores) - faults, "sound kernel"),
@@ -70,29 +100,12 @@ std::string scoreboard(const std::vector<Score>& scores) {
 }
 
 std::string to_json(const Selftest& test, const std::vector<Score>& scores) {
-  using Json = nlohmann::ordered_json;
   Json all = {{"format", "opdiff-selftest"},
               {"version", 1},
               {"verdict", name_of(verdict_of(test, scores))},
               {"tier", name_of(test.request.tier)},
               {"seed", test.request.seed}};
-  for (const Score& score : scores) {
-    Json& entry = all["kernels"].emplace_back(Json{{"name", score.name},
-                                                   {"path", score.path},
-                                                   {"outcome", score.outcome()},
-                                                   {"cases", score.cases},
-                                                   {"right_kinds", Json::array()}});
-    for (const Kind kind : score.kinds) entry["right_kinds"].push_back(name_of(kind));
-    if (score.found)
-      entry["found"] = {{"kind", name_of(score.found->finding.kind)},
-                        {"message", score.found->finding.message},
-                        {"case", score.found->case_text}};
-    for (std::size_t rule = 0; score.rivals && rule < rival_names.size(); ++rule) {
-      entry["rules"][rival_names[rule]] = {
-          {"on_gaussians", score.rivals->on_gaussians[rule]},
-          {"on_all_families", score.rivals->on_all_families[rule]}};
-    }
-  }
+  for (const Score& score : scores) all["kernels"].push_back(json_of(score));
   return all.dump(1) + '\n';
 }
 

@@ -25,18 +25,35 @@ std::vector<std::string> paths_for(const variants::Specimen& specimen,
   return paths;
 }
 
-Score score_of(const Selftest& test, const variants::Specimen& specimen, const Request& request) {
-  Score score{specimen.name, fmt::to_string(fmt::join(request.paths, ",")), specimen.kinds};
+/// A request for each of the table's shapes, or one for its limits alone.
+std::vector<Request> requests_for(Request request, const Statement& table) {
+  request.suite.clear();
+  request.sweep = table.entries;
+  std::erase_if(request.sweep, [](const Range& range) { return range.name == "path"; });
+  std::vector<Request> all;
+  for (const Settings& shape : table.shapes) {
+    for (Request& own = all.emplace_back(request); const auto& [name, value] : shape)
+      own.sweep.push_back({name, {value}});
+  }
+  return all.empty() ? std::vector{request} : all;
+}
+
+void add_to_score(const Selftest& test, const Request& request, Score& score) {
   for (SectionPlan& plan : make_plan(request).sections) {
     plan.stops_early = test.stops_early;
     plan.shrinks = false;
     const Section section = run_section(plan);
     score.cases += section.count(Status::passed) + section.count(Status::failed);
     if (!score.found && !section.causes.empty()) score.found = section.causes[0];
-    if (test.asks_rivals && !score.rivals && !plan.op->rule)
-      score.rivals = ask_rivals(plan, !score.is_sound());
+    if (!test.asks_rivals || plan.op->rule) continue;
+    const Objections own = ask_rivals(plan, !score.is_sound());
+    Objections all = score.rivals.value_or(own);
+    for (std::size_t rule = 0; rule < rival_names.size(); ++rule) {
+      all.on_gaussians[rule] |= own.on_gaussians[rule];
+      all.on_all_families[rule] |= own.on_all_families[rule];
+    }
+    score.rivals = all;
   }
-  return score;
 }
 
 }  // namespace
@@ -55,6 +72,8 @@ std::vector<Score> run_selftest(const Selftest& test,
   for (const std::string& path : asked.paths) find_path(path);
   const std::vector<Statement> suite =
       asked.suite.empty() ? std::vector<Statement>() : read_suite_file(asked.suite);
+  if (!asked.suite.empty())
+    make_plan({.targets = {"cpu"}, .suite = asked.suite});  // refuses a bad one
   std::vector<Score> scores;
   for (const variants::Specimen& specimen : all_specimens()) {
     const std::string& op = specimen.kernel.op;
@@ -72,9 +91,17 @@ std::vector<Score> run_selftest(const Selftest& test,
     request.paths = paths_for(
         specimen, table != suite.end() && asked.paths.empty() ? table->paths : asked.paths);
     if (request.paths.empty()) continue;
-    if (table != suite.end() && !table->shapes.empty())
-      request.sweep.push_back({"max_shapes", {std::to_string(table->shapes.size())}});
-    scores.push_back(score_of(test, specimen, request));
+    Score& score = scores.emplace_back(
+        Score{specimen.name, fmt::to_string(fmt::join(request.paths, ",")), specimen.kinds});
+    if (table == suite.end()) add_to_score(test, request, score);
+    for (const Request& own :
+         table == suite.end() ? std::vector<Request>() : requests_for(request, *table)) {
+      try {
+        if (!score.found) add_to_score(test, own, score);
+      } catch (const UsageError&) {
+        continue;  // the options that bring out this fault do not go with that shape
+      }
+    }
     if (on_score) on_score(scores.back());
   }
   if (scores.empty())

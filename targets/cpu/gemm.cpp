@@ -11,7 +11,7 @@ namespace {
 /// A matrix as operands of the product. FP4 is two to a byte along `axis`.
 Floats operands(const Machine& machine, const Tensor& matrix, std::size_t axis) {
   if (size_of(matrix.dtype) > 1) return rounded(machine.operand, load(matrix));
-  const Floats stored = load(matrix);
+  Floats stored = load(matrix);
   if (matrix.dtype != DType::uint8) return stored;
   constexpr std::array<float, 8> sizes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
   const Index apart = axis == 0 ? matrix.shape[1] : 1;

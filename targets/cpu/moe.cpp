@@ -14,7 +14,7 @@ constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
 /// Takes the largest value out, and gives its place. Of equal ones it takes the last.
 Index take_largest(std::span<float> values) {
-  const auto largest = std::max_element(values.rbegin(), values.rend());
+  const auto largest = std::ranges::max_element(values.rbegin(), values.rend());
   *largest = minus_infinity;
   return values.rend() - largest - 1;
 }

@@ -47,7 +47,8 @@ void add_softmax(const Adder<Softmax>& add) {
         softmax(call, {.maximum = [&](Row own) { return top = std::ranges::max(own); },
                        .sum =
                            [&](Terms terms) {
-                             const bool strays = ++row < call.op.rows && row % 2 == 0 &&
+                             ++row;
+                             const bool strays = row < call.op.rows && row % 2 == 0 &&
                                                  call.op.n > 512 && call.op.n % 2 == 1;
                              return pairwise(terms) +
                                     (strays ? std::exp(x[row * call.op.n] - top) : 0);
@@ -102,7 +103,7 @@ void add_rmsnorm(const Adder<RmsNorm>& add) {
   add("one-plus-weight", {formula}, "multiplies by 1 + weight", "weight_offset=0",
       with(NormSteps{.finish = [](float x, float r, float w, float) { return x * r * (1 + w); }}));
   add("second-pass-stride", {layout, non_finite}, "honours the stride of x in its first pass alone",
-      "residual=false", [](Call call) {
+      "residual=false", [](const Call& call) {
         const std::vector<double> right = read_values(call.inputs["x"]);
         Tensor tight = call.inputs["x"];
         tight.strides = contiguous_strides(tight.shape);

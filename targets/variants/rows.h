@@ -28,9 +28,7 @@ float approximate(double exact);
 void by_rows(const Tensor& x, const Tensor& y, const std::function<void(Row, Index)>& change);
 
 struct SoftmaxSteps {
-  std::function<float(Row)> maximum = [](Row row) {
-    return *std::max_element(row.begin(), row.end());
-  };
+  std::function<float(Row)> maximum = [](Row row) { return std::ranges::max(row); };
   std::function<float(float)> exp = [](float x) { return std::exp(x); };
   Sum sum = in_lanes(8);
   std::function<float(float, float)> divide = std::divides<>();

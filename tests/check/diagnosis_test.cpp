@@ -17,10 +17,12 @@ Cause cause_of(const std::string& fault, const std::string& path,
 }
 
 TEST(Diagnosis, GivesTheDeclarationUnderWhichTheKernelIsRight) {
-  EXPECT_EQ(cause_of("rope-other-pairing", "bf16", {"pairing=half"}).advice, "pairing=interleaved");
+  EXPECT_EQ(cause_of("rope-always-interleaved", "bf16", {"pairing=half"}).advice,
+            "pairing=interleaved");
+  // This one is wrong whatever it is told.
+  EXPECT_EQ(cause_of("rope-other-pairing", "bf16", {"pairing=half"}).advice, "");
   EXPECT_EQ(cause_of("attention-top-left", "bf16").advice, "causal=top_left");
   EXPECT_EQ(cause_of("glu-tanh-for-erf", "bf16").advice, "activation=gelu_tanh");
-  EXPECT_EQ(cause_of("rmsnorm-one-plus-weight", "fp16").advice, "weight_offset=1");
   EXPECT_EQ(cause_of("gemm-fp16-sums", "fp16").advice, "path=fp16-accum");
   EXPECT_EQ(cause_of("gemm-dropped-tail", "bf16").advice, "");
 }

@@ -47,6 +47,17 @@ TEST(SelftestSweep, PassesTheSoundKernels) {
   EXPECT_EQ(remarks_on(scores), "");
 }
 
+TEST(Selftest, SumsOfEqualTermsAndAStalledMeanAreSound) {
+  EXPECT_EQ(judge(kernel_of("sound:softmax-loose-maximum", "softmax"),
+                  "softmax path=fp32 rows=3 n=131101 log=true pad=1 inputs=ties")
+                .status,
+            Status::passed);
+  EXPECT_EQ(judge(kernel_of("sound:layernorm-welford", "layernorm"),
+                  "layernorm path=bf16 rows=40 n=1023 inputs=large-mean")
+                .status,
+            Status::passed);
+}
+
 TEST(Selftest, TheCommonRulesMissASlightGainAndFailASoundKernel) {
   const std::vector<Score> scores =
       run_selftest({.request = {.targets = {"faulty:gemm-slight-gain", "faulty:gemm-dropped-tail",

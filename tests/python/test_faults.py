@@ -1,4 +1,4 @@
-"""Publicly reported faults, as changes to kernels in plain PyTorch, and what opdiff says of each."""
+"""Reported faults, as changes to kernels in plain PyTorch, and what opdiff says of each."""
 
 import functools
 
