@@ -1,5 +1,6 @@
 // What a user waits for: whole suites, and one case from the start of the process.
 #include <opdiff/check/run.h>
+#include <opdiff/targets/registry.h>
 
 #include <benchmark/benchmark.h>
 #include <fcntl.h>
@@ -37,11 +38,11 @@ void cold_start(benchmark::State& state, const std::string& text) {
 }
 
 bool register_all() {
+  const Target cpu = load_target("cpu");
   for (const Tier tier : {Tier::quick, Tier::full}) {
-    for (const Operator& op : all_operators()) {
-      for (const Path& path : all_paths()) {
-        if (path.name != path.plain) continue;
-        const Request request{{"cpu"}, {op.definition.name}, {std::string(path.name)}, {}, tier};
+    for (const Kernel& kernel : cpu.kernels) {
+      for (const std::string& path : kernel.paths) {
+        const Request request{{cpu.name}, {kernel.op}, {path}, {}, tier};
         const std::string name =
             std::string(name_of(tier)) + '/' + request.ops[0] + '/' + request.paths[0];
         benchmark::RegisterBenchmark(name.c_str(), suite, request)
