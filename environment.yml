@@ -17,6 +17,7 @@ dependencies:
   - liblzf
   - nlohmann_json
   - onednn
+  - openssl
   - pugixml
   - tbb-devel
   - tomlplusplus

@@ -6,4 +6,3 @@ opdiff_folder(check
           diagnose/illustrate.cpp diagnose/pattern.cpp diagnose/shrink.cpp diagnose/trigger.cpp
   ABOVE fixtures targets
   USES Eigen3::Eigen)
-target_compile_definitions(opdiff_check PRIVATE OPDIFF_VERSION="${PROJECT_VERSION}")

@@ -101,6 +101,11 @@ void Trial::call_kernel() {
   seconds_ += stopwatch.seconds();
 }
 
+const Tensors* Trial::outputs() const {
+  const bool computed = !crash_ && std::holds_alternative<Computed>(outcome_);
+  return computed ? &calls_.front().outputs() : nullptr;
+}
+
 void Trial::judge_probe(const Probe& probe, const Tensors& outputs, CaseResult& result) const {
   for (const TensorSpec& spec : signature_.outputs) {
     const std::vector<double> values = read_values(outputs[spec.name]);

@@ -28,6 +28,11 @@ class Trial {
   /// If it fails on its values, `evidence` gets them.
   [[nodiscard]] CaseResult judge(std::optional<Evidence>* evidence = nullptr) const;
 
+  [[nodiscard]] const Tensors& inputs() const { return inputs_; }
+  /// Of the first repeat; null if the kernel declined or crashed.
+  [[nodiscard]] const Tensors* outputs() const;
+  [[nodiscard]] const Expectations& expectations() const { return expectations_; }
+
  private:
   void judge_outputs(const Tensors& outputs, CaseResult& result) const;
   void judge_probe(const Probe& probe, const Tensors& outputs, CaseResult& result) const;

@@ -1,6 +1,7 @@
 #include <opdiff/check/own.h>
 
 #include <opdiff/core/lists.h>
+#include <opdiff/identity/identity.h>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -80,14 +81,16 @@ Kernel adopt(const Operator& op, const OwnKernel& own) {
                        const Case& c, const Tensors& inputs, const Tensors& outputs) {
     return function(call_of(definition, statement, c, inputs, outputs));
   };
-  return {.op = definition.name,
-          .paths = statement.paths,
-          .claims = [claims](const Path&) { return claims; },
-          .run = run,
-          .deterministic = statement.deterministic,
-          .statement = statement,
-          .warms_up = true,
-          .not_covered = own.not_covered};
+  return {
+      .op = definition.name,
+      .paths = statement.paths,
+      .claims = [claims](const Path&) { return claims; },
+      .run = run,
+      .deterministic = statement.deterministic,
+      .statement = statement,
+      .warms_up = true,
+      .not_covered = own.not_covered,
+      .inspect = own.inspect ? own.inspect : [] { return snapshot_of_process("/proc/self/exe"); }};
 }
 
 Kernel stand_in(const Operator& op, decltype(Kernel::run) run) {
@@ -96,7 +99,8 @@ Kernel stand_in(const Operator& op, decltype(Kernel::run) run) {
     claims.push_back({std::string(field.name)});
   return {.op = op.definition.name,
           .claims = [claims](const Path&) { return claims; },
-          .run = std::move(run)};
+          .run = std::move(run),
+          .inspect = [] { return Snapshot(); }};
 }
 
 }  // namespace opdiff

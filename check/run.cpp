@@ -3,8 +3,7 @@
 #include <opdiff/check/diagnose/causes.h>
 #include <opdiff/check/history.h>
 #include <opdiff/core/lists.h>
-#include <opdiff/core/simd.h>
-#include <opdiff/core/threads.h>
+#include <opdiff/identity/identity.h>
 
 #include <fmt/format.h>
 
@@ -78,10 +77,7 @@ SectionPlan plan_section(const std::string& target, const Operator& op, const Ke
   return plan;
 }
 
-Plan empty_plan() {
-  return {
-      .report = {.identity = {OPDIFF_VERSION, std::string(name_of(simd_level())), thread_count()}}};
-}
+Plan empty_plan() { return {.report = {.identity = own_identity()}}; }
 
 Report report_on_given(const std::string& target, const Case& c, CaseResult result) {
   Section section{target, c.op, std::string(c.path.name)};
@@ -93,6 +89,7 @@ Report report_on_given(const std::string& target, const Case& c, CaseResult resu
   section.not_covered.emplace_back(
       "no probes were run: only these inputs, at this one shape, were judged");
   section.seconds = result.seconds;
+  section.snapshot = snapshot_of_process();
   section.results = {std::move(result)};
   Report report = empty_plan().report;
   report.reproduce = "";

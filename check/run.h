@@ -18,6 +18,7 @@ struct Request {
   std::uint64_t seed = 0;
   std::vector<std::string> cases;  ///< if given, these run in place of the suites
   std::string suite;               ///< a suite file, or empty
+  std::string tolerance;           ///< a tolerance file, or empty
 };
 
 struct Plan {

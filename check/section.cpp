@@ -9,6 +9,7 @@
 #include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/core/threads.h>
+#include <opdiff/targets/registry.h>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -59,18 +60,24 @@ std::vector<std::optional<Evidence>> run_batch(const SectionPlan& plan, std::spa
   const auto prepare = [&](Index i) {
     return std::make_unique<Trial>(*plan.op, plan.kernel, cases[i], plan.repeats, warm_ups[i]);
   };
+  const auto judge = [&](Index i, const Trial& trial) {
+    results[i] = trial.judge(&evidence[i]);
+    if (plan.on_judged && trial.outputs() != nullptr)
+      plan.on_judged(
+          {cases[i], trial.inputs(), *trial.outputs(), trial.expectations(), results[i]});
+  };
   if (plan.kernel.reentrant) {
     parallel_for(count, [&](Index i) {
       const auto trial = prepare(i);
       trial->call_kernel();
-      results[i] = trial->judge(&evidence[i]);
+      judge(i, *trial);
     });
     return evidence;
   }
   std::vector<std::unique_ptr<Trial>> trials(count);
   parallel_for(count, [&](Index i) { trials[i] = prepare(i); });
   for (const auto& trial : trials) trial->call_kernel();
-  parallel_for(count, [&](Index i) { results[i] = trials[i]->judge(&evidence[i]); });
+  parallel_for(count, [&](Index i) { judge(i, *trials[i]); });
   return evidence;
 }
 
@@ -129,6 +136,7 @@ bool note_gaps(const SectionPlan& plan, Section& section) {
 Section conclude(const SectionPlan& plan, std::vector<CaseResult> results) {
   Section section{plan.target, plan.op->definition.name, std::string(plan.path.name)};
   section.identity = plan.kernel.identity;
+  section.snapshot = inspect(plan.kernel);
   section.options = plan.options;
   section.results = std::move(results);
   section.causes = causes_of(section.results, plan.op->fixtures);

@@ -6,6 +6,16 @@
 
 namespace opdiff {
 
+/// A case whose outputs are all there, right or wrong. It lasts only as long as the call that gets
+/// it.
+struct JudgedCall {
+  const Case& c;
+  const Tensors& inputs;
+  const Tensors& outputs;            ///< of the first repeat, with their free parts zeroed
+  const Expectations& expectations;  ///< none for a probe, or for an operator with a rule
+  const CaseResult& result;
+};
+
 /// Cases of one operator on one path, for one kernel.
 struct SectionPlan {
   std::string target;
@@ -22,6 +32,10 @@ struct SectionPlan {
   bool shrinks = true;       ///< and confirms its advice
   bool stops_early = false;  ///< soon after the first finding
   bool complete = true;      ///< if not, it cannot pass
+  /// Gets each of `cases` that the kernel computed, from several threads at once. May be empty.
+  std::function<void(const JudgedCall&)> on_judged;
+  std::shared_ptr<const Operator> own_op;  ///< keeps `op` alive, where it was made for this plan
+  bool is_shard = false;  ///< if so, what its cases leave uncovered is left to the merge
 };
 
 /// Judges the cases. `on_progress` is told how many more are done, on the calling thread.

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <opdiff/core/finding.h>
-#include <opdiff/core/setting.h>
+#include <opdiff/core/shard.h>
+#include <opdiff/core/snapshot.h>
 
 #include <cstdint>
 #include <optional>
@@ -106,6 +107,23 @@ struct Invariance {
   [[nodiscard]] std::string summary() const;
 };
 
+/// How far a kernel's results are from those of the one that it replaces. Sizes are the rms of a
+/// difference over that of the fp64 result, pooled over the cases of input families.
+struct Distance {
+  std::string from;  ///< the old target
+  Index cases = 0;   ///< that both computed
+  Index identical = 0;
+  double between = 0;
+  double own_error = 0;
+  double old_error = 0;
+  double largest = 0;  ///< between them, in one case
+  std::string largest_case;
+  std::string at_fault;  ///< "new", "old", "both", "neither" or "unknown"
+
+  /// A few sentences.
+  [[nodiscard]] std::string summary() const;
+};
+
 /// One operator on one path of one target.
 struct Section {
   std::string target;
@@ -120,6 +138,8 @@ struct Section {
   std::vector<std::string> options;  ///< what a command needs, besides the case, to reproduce it
 
   std::optional<Invariance> invariance;  ///< if it was asked for
+  std::optional<Distance> distance;      ///< the same
+  Snapshot snapshot;                     ///< of the kernel's process, after its last call
 
   [[nodiscard]] Index count(Status status) const;
   /// The largest share of a limit that any passing case used.
@@ -130,6 +150,7 @@ struct Identity {
   std::string version;
   std::string simd;
   int threads = 0;
+  Settings host;  ///< the processor, and the variables that change numerics
 };
 
 struct Report {
@@ -140,6 +161,8 @@ struct Report {
   std::string program = "opdiff";        ///< the command in lines that reproduce a failure
   /// In place of a command: a line with {} for the case. If it is empty, there is nothing to say.
   std::optional<std::string> reproduce;
+  std::optional<Shard> shard;  ///< if it holds only that share of the cases
+  std::string plan_hash;       ///< of the cases of all shards together
 
   [[nodiscard]] Verdict verdict() const;
   [[nodiscard]] Index count(Status status) const;

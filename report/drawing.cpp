@@ -1,5 +1,7 @@
 #include <opdiff/report/drawing.h>
 
+#include <opdiff/report/page.h>
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -82,7 +84,7 @@ const char* colour_of_error(double ratio, double limit) {
 pugi::xml_node add_element(pugi::xml_node parent, const char* tag, const std::string& text,
                            const char* style_class) {
   pugi::xml_node element = parent.append_child(tag);
-  if (!text.empty()) element.text() = text.c_str();
+  if (!text.empty()) element.text() = printable(text).c_str();
   if (style_class != nullptr) element.append_attribute("class") = style_class;
   return element;
 }
@@ -118,6 +120,54 @@ void draw_histogram(pugi::xml_node parent, const std::vector<Index>& bins, doubl
     add_box(svg, edge_of(ratio) - 1, 16, 1, height - 16, "#1f2328");
     add_label(svg, edge_of(ratio), 11, name);
   }
+}
+
+void draw_plot(pugi::xml_node parent, const Plot& plot) {
+  constexpr double left = 16;
+  const auto is_drawn = [](double value) { return value > 0 && std::isfinite(value); };
+  double bottom = 300;
+  double top = -300;
+  for (const auto* series : {&plot.values, &plot.ceiling}) {
+    for (const double value : *series) {
+      if (!is_drawn(value)) continue;
+      bottom = std::min(bottom, std::floor(std::log10(value)));
+      top = std::max(top, std::floor(std::log10(value)) + 1);
+    }
+  }
+  if (top < bottom) return;
+  const pugi::xml_node svg = add_figure(parent, plot.title, plot.legend);
+  const auto y_of = [&](double value) {
+    return 8 + ((height - 8) * std::clamp((top - std::log10(value)) / (top - bottom), 0.0, 1.0));
+  };
+  const double across = (width - left) / static_cast<double>(plot.places.size());
+  const auto x_of = [&](Index place) { return left + (static_cast<double>(place) * across); };
+  for (Index i = 0; i < std::ssize(plot.ceiling); ++i) {
+    if (is_drawn(plot.ceiling[i]))
+      add_box(svg, x_of(i), y_of(plot.ceiling[i]), across, height - y_of(plot.ceiling[i]), within);
+  }
+  const int step = 1 + static_cast<int>((top - bottom) / 8);
+  for (auto decade = static_cast<int>(top); decade >= bottom; decade -= step) {
+    add_box(svg, left, y_of(std::pow(10, decade)), width - left, 0.5, "#afb8c1");
+    add_label(svg, -4, y_of(std::pow(10, decade)) + 4, fmt::format("1e{}", decade));
+  }
+  for (Index i = 0; i < std::ssize(plot.values); ++i) {
+    if (!(plot.values[i] >= 0)) continue;
+    const bool is_past = i < std::ssize(plot.ceiling) && plot.values[i] > plot.ceiling[i];
+    add_box(svg, x_of(i), y_of(plot.values[i]) - 1.5, std::max(across, 1.5), 3,
+            is_past ? beyond : "#1f4e8c");
+    add_element(svg.last_child(), "title",
+                fmt::format("{}: {:.3g}", plot.places.at(i), plot.values[i]));
+  }
+  const auto name = [&](Index place, double y) {
+    const double x = x_of(place) + (across / 2);
+    add_label(svg, x, y, fmt::format("{:.36}", plot.places.at(place))).append_attribute("style") =
+        x < width / 2 ? "text-anchor: start" : "text-anchor: end";
+  };
+  name(0, height + 16);
+  if (plot.places.size() > 1) name(std::ssize(plot.places) - 1, height + 16);
+  if (!plot.marked) return;
+  add_box(svg, x_of(*plot.marked) + (across / 2), 8, 1, height - 8, beyond);
+  name(*plot.marked, 22);
 }
 
 void draw_values(pugi::xml_node parent, const Picture& values, const Picture& other, bool marks) {

@@ -1,7 +1,7 @@
 // The pictures of the HTML page, as SVG. Internal.
 #pragma once
 
-#include <opdiff/core/report.h>
+#include <opdiff/core/document.h>
 
 #include <pugixml.hpp>
 
@@ -15,5 +15,6 @@ void draw_error_map(pugi::xml_node parent, const Picture& errors, double limit);
 void draw_histogram(pugi::xml_node parent, const std::vector<Index>& bins, double limit);
 /// With `marks`, cells that differ much from `other`'s stand out.
 void draw_values(pugi::xml_node parent, const Picture& values, const Picture& other, bool marks);
+void draw_plot(pugi::xml_node parent, const Plot& plot);
 
 }  // namespace opdiff

@@ -1,29 +1,14 @@
 #include <opdiff/report/html.h>
 
+#include <opdiff/identity/identity.h>
 #include <opdiff/report/drawing.h>
+#include <opdiff/report/page.h>
 #include <opdiff/report/text.h>
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <sstream>
-
 namespace opdiff {
 namespace {
-
-constexpr auto style = R"(
-body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff; max-width: 1020px; margin: 24px auto; padding: 0 16px; overflow-wrap: anywhere }
-h1 { margin: 0 } h2 { font-size: 18px; margin: 0 0 4px } h4 { margin: 0 0 4px; font-size: 14px }
-.passed { color: #1a7f37 } .failed { color: #c1272d } .unjudged { color: #9a6700 }
-article { border: 1px solid #d0d7de; border-radius: 6px; padding: 14px 16px; margin: 16px 0 }
-.cause { font-size: 17px; margin: 4px 0 8px }
-dl { display: grid; grid-template-columns: max-content 1fr; gap: 2px 14px; margin: 8px 0 } dd { margin: 0 }
-dt, figcaption, .aside { color: #57606a; font-size: 13px }
-code, pre { font: 13px/1.7 ui-monospace, monospace; white-space: pre-wrap }
-.figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(340px, 100%), 1fr)); gap: 18px; margin-top: 14px }
-figure { margin: 0 } svg { width: 100%; shape-rendering: crispEdges } text { font-size: 12px; fill: #57606a; text-anchor: middle }
-table { border-collapse: collapse; width: 100% } th, td { text-align: left; padding: 3px 10px 3px 0; border-bottom: 1px solid #d0d7de; vertical-align: top }
-)";
 
 std::string title_of(const Section& section) {
   return fmt::format("{}: {} on {}", section.target, section.op, section.path);
@@ -50,19 +35,13 @@ void add_cause(pugi::xml_node body, const Report& report, const Section& section
   pugi::xml_node line = add_element(article, "p", "", "cause");
   add_element(line, "strong", std::string(name_of(cause.finding.kind)) + ": ", "failed");
   add_element(line, "span", cause.finding.message);
-  const pugi::xml_node facts = add_element(article, "dl");
-  const auto add_fact = [&](const std::string& name, const std::string& value) {
-    if (value.empty()) return;
-    add_element(facts, "dt", name);
-    add_element(add_element(facts, "dd"), "code", value);
-  };
-  add_fact("breaks",
-           fmt::format("{} of {}", cause.cases, counted(std::ssize(section.results), "case")));
-  add_fact("right if declared with", cause.advice);
-  add_fact("fails only when", cause.trigger);
-  add_fact("smallest failing case", cause.smallest);
-  add_fact("reproduce", reproduce_line(report, section, cause.case_text));
-  for (const auto& [name, value] : cause.details) add_fact(name, value);
+  add_facts(article, {{"breaks", fmt::format("{} of {}", cause.cases,
+                                             counted(std::ssize(section.results), "case"))},
+                      {"right if declared with", cause.advice},
+                      {"fails only when", cause.trigger},
+                      {"smallest failing case", cause.smallest},
+                      {"reproduce", reproduce_line(report, section, cause.case_text)}});
+  add_facts(article, cause.details);
   add_figures(article, cause.illustration);
   if (cause.finding.cluster.empty()) return;
   const pugi::xml_node more = add_element(article, "details");
@@ -93,17 +72,22 @@ void add_table(pugi::xml_node body, const Report& report) {
     add_element(body, "p", "not covered: " + gap, "aside");
 }
 
+void add_identity(pugi::xml_node body, const Report& report) {
+  const pugi::xml_node more = add_element(body, "details");
+  add_element(more, "summary", "What ran");
+  add_facts(more, facts_of(report.identity));
+  for (auto section = report.sections.begin(); section != report.sections.end(); ++section) {
+    if (section + 1 != report.sections.end() && section[1].target == section->target) continue;
+    add_element(more, "h4", section->target);
+    add_facts(more, facts_of(*section));
+  }
+}
+
 }  // namespace
 
 std::string to_html(const Report& report) {
-  const std::string verdict(name_of(report.verdict()));
-  const std::string headline =
-      "opdiff: " + (report.verdict() == Verdict::unjudged ? "could not judge" : verdict);
   pugi::xml_document page;
-  add_element(page, "title", headline);
-  add_element(page, "style", style);
-  const pugi::xml_node body = add_element(page, "body");
-  add_element(body, "h1", headline, verdict.c_str());
+  const pugi::xml_node body = start_page(page, "opdiff", report.verdict());
   add_element(
       body, "div",
       fmt::format("{} failed and {} passed. opdiff {}{}",
@@ -115,13 +99,8 @@ std::string to_html(const Report& report) {
     for (const Cause& cause : section.causes) add_cause(body, report, section, cause);
   }
   add_table(body, report);
-
-  std::ostringstream text;
-  text
-      << R"(<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">)";
-  page.save(text, "",
-            pugi::format_raw | pugi::format_no_declaration | pugi::format_no_empty_element_tags);
-  return text.str() + "</html>\n";
+  add_identity(body, report);
+  return page_text(page);
 }
 
 }  // namespace opdiff

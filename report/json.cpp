@@ -1,45 +1,21 @@
 #include <opdiff/report/json.h>
 
+#include <opdiff/core/json.h>
+#include <opdiff/identity/identity.h>
 #include <opdiff/report/text.h>
-
-#include <nlohmann/json.hpp>
-
-#include <cmath>
 
 namespace opdiff {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-constexpr int format_version = 1;
-
-/// JSON has no NaN or infinity.
-Json number(double value) {
-  if (std::isnan(value)) return "nan";
-  if (std::isinf(value)) return value > 0 ? "inf" : "-inf";
-  return value;
-}
-
-template <class List, class Convert>
-Json array_of(const List& list, const Convert& convert) {
-  Json array = Json::array();
-  for (const auto& item : list) array.push_back(convert(item));
-  return array;
-}
-
-Json object_of(const Settings& settings) {
-  Json object = Json::object();
-  for (const auto& [name, value] : settings) object[name] = value;
-  return object;
-}
+constexpr FileFormat report_format{"opdiff-report", 1};
 
 Json finding_json(const Finding& finding) {
   const auto element_json = [](const WrongElement& element) {
     return Json{{"index", element.index},
-                {"observed", number(element.observed)},
-                {"expected", number(element.expected)},
-                {"absolute_error", number(element.absolute_error)},
-                {"relative_error", number(element.relative_error)}};
+                {"observed", json_number(element.observed)},
+                {"expected", json_number(element.expected)},
+                {"absolute_error", json_number(element.absolute_error)},
+                {"relative_error", json_number(element.relative_error)}};
   };
   return {{"kind", name_of(finding.kind)}, {"message", finding.message},
           {"tensor", finding.tensor},      {"axes", finding.axes},
@@ -49,12 +25,12 @@ Json finding_json(const Finding& finding) {
 Json measurement_json(const Measurement& measurement) {
   const auto statistic_json = [](const Statistic& statistic) {
     return Json{{"name", statistic.name},
-                {"value", number(statistic.value)},
-                {"limit", number(statistic.limit)}};
+                {"value", json_number(statistic.value)},
+                {"limit", json_number(statistic.limit)}};
   };
   const auto spread_json = [](const Spread& spread) {
     return Json{
-        {"source", spread.source}, {"value", number(spread.value)}, {"set_by", spread.set_by}};
+        {"source", spread.source}, {"value", json_number(spread.value)}, {"set_by", spread.set_by}};
   };
   return {{"tensor", measurement.tensor},
           {"statistics", array_of(measurement.statistics, statistic_json)},
@@ -95,7 +71,7 @@ Json section_json(const Report& report, const Section& section) {
   return {{"target", section.target},
           {"op", section.op},
           {"path", section.path},
-          {"identity", object_of(section.identity)},
+          {"identity", object_of(facts_of(section))},
           {"verdict", name_of(section.verdict)},
           {"causes", array_of(section.causes, cause_json)},
           {"not_covered", section.not_covered},
@@ -108,20 +84,17 @@ Json section_json(const Report& report, const Section& section) {
 }  // namespace
 
 std::string to_json(const Report& report) {
-  const Json json = {{"format", "opdiff-report"},
-                     {"version", format_version},
-                     {"verdict", name_of(report.verdict())},
+  Json identity = object_of(facts_of(report.identity));
+  identity["threads"] = report.identity.threads;
+  const Json json = {{"verdict", name_of(report.verdict())},
                      {"passed", report.verdict() == Verdict::passed},
                      {"tier", report.tier},
-                     {"identity",
-                      {{"opdiff", report.identity.version},
-                       {"simd", report.identity.simd},
-                       {"threads", report.identity.threads}}},
+                     {"identity", identity},
                      {"not_covered", report.not_covered},
                      {"sections", array_of(report.sections, [&](const Section& section) {
                         return section_json(report, section);
                       })}};
-  return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+  return json_text(report_format.with(json));
 }
 
 }  // namespace opdiff

@@ -44,6 +44,17 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
+std::string mark_of(Verdict verdict, Colour colour) {
+  constexpr std::array marks = {"PASS", "FAIL", "SKIP"};
+  return paint(marks.at(static_cast<std::size_t>(verdict)), verdict, colour);
+}
+
+std::string verdict_line(Verdict verdict, std::string_view summary, Colour colour) {
+  constexpr std::array words = {"PASSED", "FAILED", "COULD NOT JUDGE"};
+  return fmt::format("{}: {}\n",
+                     paint(words.at(static_cast<std::size_t>(verdict)), verdict, colour), summary);
+}
+
 std::string reproduce_line(const Report& report, const Section& section,
                            std::string_view case_text) {
   if (report.reproduce) {
@@ -74,17 +85,14 @@ std::string finding_text(const Finding& finding, std::string_view indent) {
 }
 
 std::string section_text(const Report& report, const Section& section, Colour colour) {
-  constexpr std::array marks = {"PASS", "FAIL", "SKIP"};
   constexpr std::string_view indent = "      ";
   std::string details = fmt::format("{:.2f} s", section.seconds);
   if (section.verdict == Verdict::passed && section.closest_share() > 0) {
     details = fmt::format("closest {:.2f} of a limit, {}", section.closest_share(), details);
   }
   std::string text = fmt::format(
-      "{}  {:<7} {:<12} {:<10} {}  {}\n",
-      paint(marks.at(static_cast<std::size_t>(section.verdict)), section.verdict, colour),
-      section.target, section.op, section.path,
-      tally([&](Status status) { return section.count(status); }),
+      "{}  {:<7} {:<12} {:<10} {}  {}\n", mark_of(section.verdict, colour), section.target,
+      section.op, section.path, tally([&](Status status) { return section.count(status); }),
       paint("(" + details + ")", fmt::emphasis::faint, colour));
 
   // One fault tends to break many checks; after the most likely account, the rest get a line each.
@@ -117,16 +125,13 @@ std::string section_text(const Report& report, const Section& section, Colour co
 }
 
 std::string summary_text(const Report& report, Colour colour) {
-  constexpr std::array words = {"PASSED", "FAILED", "COULD NOT JUDGE"};
   std::string text = "\n";
   for (const std::string& gap : report.not_covered) text += fmt::format("not covered: {}\n", gap);
   double seconds = 0;
   for (const Section& section : report.sections) seconds += section.seconds;
   const auto count = [&](Status status) { return report.count(status); };
-  const Verdict verdict = report.verdict();
-  return text + fmt::format("{}: {}, in {:.1f} s\n",
-                            paint(words.at(static_cast<std::size_t>(verdict)), verdict, colour),
-                            tally(count), seconds);
+  return text + verdict_line(report.verdict(),
+                             fmt::format("{}, in {:.1f} s", tally(count), seconds), colour);
 }
 
 std::string to_text(const Report& report) {

@@ -11,6 +11,11 @@ enum class Colour : std::uint8_t { off, on };
 /// Quoted for a POSIX shell, if need be.
 std::string shell_word(std::string_view text);
 
+/// "PASS", "FAIL" or "SKIP".
+std::string mark_of(Verdict verdict, Colour colour);
+/// The last line of a command's output.
+std::string verdict_line(Verdict verdict, std::string_view summary, Colour colour);
+
 /// The command that runs one case again, quoted for a POSIX shell.
 std::string reproduce_line(const Report& report, const Section& section,
                            std::string_view case_text);

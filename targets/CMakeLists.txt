@@ -15,7 +15,7 @@ opdiff_folder(targets
           variants/eager.cpp variants/flash.cpp variants/product.cpp variants/rotary.cpp
           variants/rows.cpp variants/specimen.cpp worker/channel.cpp worker/client.cpp
           worker/process.cpp worker/serve.cpp
-  ABOVE tolerance
+  ABOVE identity tolerance
   USES opdiff_plugin Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_executable(opdiff-worker worker/main.cpp)

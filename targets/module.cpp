@@ -1,6 +1,7 @@
 #include <opdiff/targets/module.h>
 
 #include <opdiff/core/errors.h>
+#include <opdiff/identity/identity.h>
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -8,15 +9,6 @@
 #include <filesystem>
 
 namespace opdiff {
-
-std::filesystem::path own_folder() {
-  static const char in_this_library = 0;
-  Dl_info info{};
-  dladdr(&in_this_library, &info);
-  static const std::filesystem::path folder =
-      std::filesystem::canonical(info.dli_fname).parent_path();
-  return folder;
-}
 
 std::filesystem::path find_module(std::string_view target, std::string_view remedy) {
   std::filesystem::path file =
@@ -36,6 +28,7 @@ std::vector<Kernel> load_module(const std::filesystem::path& file, std::string_v
   std::vector<Kernel> kernels;
   reinterpret_cast<decltype(&opdiff_add_kernels)>(module_symbol(file, "opdiff_add_kernels"))(
       target, kernels);
+  for (Kernel& kernel : kernels) kernel.inspect = [file] { return snapshot_of_module(file); };
   return kernels;
 }
 

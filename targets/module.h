@@ -1,5 +1,6 @@
 #pragma once
 
+#include <opdiff/core/disk.h>
 #include <opdiff/targets/target.h>
 
 #include <filesystem>
@@ -10,10 +11,7 @@ extern "C" __attribute__((visibility("default"))) void opdiff_add_kernels(
 
 namespace opdiff {
 
-/// The folder of libopdiff.so.
-std::filesystem::path own_folder();
-
-/// The module of the target "name" or "name:variant": modules/<name>.so in that folder. Throws
+/// The module of the target "name" or "name:variant": modules/<name>.so beside libopdiff.so. Throws
 /// `TargetAbsent` with `remedy` if it was not built.
 std::filesystem::path find_module(std::string_view target, std::string_view remedy);
 

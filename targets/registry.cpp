@@ -1,6 +1,7 @@
 #include <opdiff/targets/registry.h>
 
 #include <opdiff/core/errors.h>
+#include <opdiff/identity/identity.h>
 #include <opdiff/targets/cpu/kernels.h>
 #include <opdiff/targets/cuda/load.h>
 #include <opdiff/targets/emulated/target.h>
@@ -91,6 +92,10 @@ const std::vector<TargetEntry>& all_targets() {
 Target load_target(std::string_view name) {
   const TargetEntry& entry = choose_named("target", name, all_targets());
   return {entry.name, entry.load()};
+}
+
+Snapshot inspect(const Kernel& kernel) {
+  return kernel.inspect ? kernel.inspect() : snapshot_of_module(own_library());
 }
 
 }  // namespace opdiff

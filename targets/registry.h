@@ -24,4 +24,7 @@ const variants::Specimens& all_specimens();
 /// Throws `UsageError` if the name is unknown or the target is absent.
 Target load_target(std::string_view name);
 
+/// What has been loaded for the kernel by now.
+Snapshot inspect(const Kernel& kernel);
+
 }  // namespace opdiff

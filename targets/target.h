@@ -2,6 +2,7 @@
 
 #include <opdiff/core/errors.h>
 #include <opdiff/core/finding.h>
+#include <opdiff/core/snapshot.h>
 #include <opdiff/ops/statement.h>
 
 #include <functional>
@@ -64,6 +65,8 @@ struct Kernel {
   bool warms_up = false;
   bool takes_any_strides = false;  ///< for a built-in kernel: whether its inputs can be far apart
   std::vector<std::string> not_covered;  ///< guards that cannot apply to it
+  /// What has been loaded for it by now. If this is empty, the kernel is a part of opdiff.
+  std::function<Snapshot()> inspect;
 };
 
 struct Target {

@@ -1,32 +1,31 @@
 #pragma once
 
-#include <opdiff/check/run.h>
-
-#include <string>
+#include "output.h"
 
 namespace opdiff::cli {
 
-struct RunArguments {
-  Request request;
-  std::string program;
-  std::string json;   ///< a file, "-" for standard output, or empty
-  std::string junit;  ///< the same
-  std::string html;
-  std::vector<std::string> recordings;
-  std::string folder;  ///< of exported cases
-  std::string format = "hdf5";
-  bool stops_early = false;  ///< for selftest
-  bool skips_rules = false;
-};
+/// Adds --target.
+void add_targets(Command& command, Request& request);
+/// Adds --op, --path, --seed and --suite, and gives those that --case would exclude.
+std::vector<Option> add_suites(Command& command, Request& request);
+Option add_tier(Command& command, Request& request);
+/// Adds --set.
+void add_settings(Command& command, Request& request);
+/// Adds those three, and --case.
+void add_selection(Command& command, Request& request);
 
-Verdict run_command(const RunArguments& arguments);
-Verdict record_command(const RunArguments& arguments);
-Verdict replay_command(const RunArguments& arguments);
-Verdict export_command(const RunArguments& arguments);
-Verdict check_command(const RunArguments& arguments);
-Verdict selftest_command(const RunArguments& arguments);
+/// The files that a request reads, for `Output::check`.
+std::vector<std::string> files_of(const Request& request);
 
-/// `topic` is empty for all.
-void list_command(const std::string& topic);
+// Each adds its commands to opdiff's.
+void add_run(Command& opdiff);
+void add_list(Command& opdiff);
+void add_selftest(Command& opdiff);
+void add_signoff(Command& opdiff);
+void add_identity(Command& opdiff);
+void add_gate(Command& opdiff);
+void add_bench(Command& opdiff);
+void add_trace(Command& opdiff);
+void add_quality(Command& opdiff);
 
 }  // namespace opdiff::cli

@@ -91,9 +91,7 @@ void list_coverage() {
   if (!absent.empty()) fmt::print("  absent here: {}\n", fmt::join(absent, " "));
 }
 
-}  // namespace
-
-void list_command(const std::string& topic) {
+void list_topic(const std::string& topic) {
   const std::vector<void (*)()> lists = {list_operators, list_paths, list_targets, list_coverage,
                                          list_specimens};
   if (!topic.empty()) {
@@ -104,6 +102,18 @@ void list_command(const std::string& topic) {
     if (list != lists.front()) fmt::print("\n");
     list();
   }
+}
+
+}  // namespace
+
+void add_list(Command& opdiff) {
+  Command command = opdiff.subcommand("list", "Show the operators, paths and targets");
+  auto& topic = command.keep<std::string>();
+  command.word("topic", "operators, paths, targets, coverage or faults (default: all)", topic);
+  command.does([&] {
+    list_topic(topic);
+    return Verdict::passed;
+  });
 }
 
 }  // namespace opdiff::cli

@@ -1,23 +1,21 @@
 #include <opdiff/jobs/exchange/manifest.h>
 
 #include <opdiff/check/operators.h>
+#include <opdiff/core/json.h>
 #include <opdiff/fixtures/files/files.h>
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
-
-#include <fstream>
 
 namespace opdiff {
 namespace {
 
 constexpr auto file_name = "manifest.json";
 
-ExportedSection read_section(const nlohmann::json& json) {
+ExportedSection read_section(const Json& json) {
   ExportedSection section{.whole_suite = json.at("whole_suite"), .gaps = json.at("not_covered")};
   for (const auto& [tensor, axes] : json.at("axes").items())
     section.layout.axes.push_back({tensor, axes});
-  for (const nlohmann::json& entry : json.at("cases")) {
+  for (const Json& entry : json.at("cases")) {
     const Case& c = section.cases
                         .emplace_back(ExportedCase{entry.at("name"),
                                                    read_case(entry.at("case").get<std::string>()),
@@ -33,7 +31,6 @@ ExportedSection read_section(const nlohmann::json& json) {
 }  // namespace
 
 void write_manifest(const std::filesystem::path& folder, const Manifest& manifest) {
-  using Json = nlohmann::ordered_json;
   Json json = {
       {"format", Manifest::format}, {"version", Manifest::version}, {"tier", manifest.tier}};
   for (const ExportedSection& section : manifest.sections) {
@@ -51,23 +48,18 @@ void write_manifest(const std::filesystem::path& folder, const Manifest& manifes
 
 Manifest read_manifest(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / file_name;
-  try {
-    if (!std::filesystem::is_regular_file(file))
-      throw UsageError("there is no such file; give the folder that opdiff export wrote");
-    const nlohmann::json json = nlohmann::json::parse(std::ifstream(file));
-    if (!json.is_object() || json.value("format", "") != Manifest::format)
-      throw UsageError("opdiff export did not write it");
-    if (json.at("version") != Manifest::version) {
-      throw UsageError(fmt::format("it has version {}; this opdiff reads version {}",
-                                   json["version"].dump(), Manifest::version));
-    }
-    Manifest manifest{json.at("tier")};
-    for (const nlohmann::json& section : json.at("sections"))
-      manifest.sections.push_back(read_section(section));
-    return manifest;
-  } catch (const std::exception& error) {
-    throw UsageError(fmt::format("'{}': {}", file.string(), error.what()));
+  if (!std::filesystem::is_regular_file(file)) {
+    throw UsageError(fmt::format(
+        "'{}': there is no such file; give the folder that opdiff export wrote", file.string()));
   }
+  Manifest manifest;
+  read_json(file, [&](const Json& json) {
+    FileFormat{Manifest::format, Manifest::version}.require(json);
+    manifest.tier = json.at("tier");
+    for (const Json& section : json.at("sections"))
+      manifest.sections.push_back(read_section(section));
+  });
+  return manifest;
 }
 
 std::vector<std::size_t> order_in_file(const Layout& layout, const TensorSpec& spec) {

@@ -1,34 +1,18 @@
 #include <opdiff/jobs/recording/recording.h>
 
+#include <opdiff/core/json.h>
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include <charconv>
-#include <cstring>
-#include <fstream>
 #include <set>
 #include <span>
 
 namespace opdiff {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-constexpr auto format_name = "opdiff-recording";
-constexpr int format_version = 1;
-
-Json object_of(const Settings& settings) {
-  Json object = Json::object();
-  for (const auto& [name, value] : settings) object[name] = value;
-  return object;
-}
-
-Settings settings_of(const Json& object) {
-  Settings settings;
-  for (const auto& [name, value] : object.items()) settings.push_back({name, value});
-  return settings;
-}
+constexpr FileFormat recording_format{"opdiff-recording", 1};
 
 std::string hex_of(const Tensor& tensor) {
   const Tensor elements = contiguous(tensor);
@@ -89,32 +73,17 @@ std::string to_json(const Recording& recording) {
     sections.push_back(
         {{"target", section.target}, {"identity", object_of(section.identity)}, {"calls", calls}});
   }
-  const Json json = {{"format", format_name},
-                     {"version", format_version},
-
-                     {"sections", sections}};
-  return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+  return json_text(recording_format.with({{"sections", sections}}));
 }
 
 Recording read_recording(const std::filesystem::path& file) {
-  try {
-    std::ifstream stream(file);
-    if (!stream) throw UsageError(std::strerror(errno));
-    const Json json = Json::parse(stream);
-    if (!json.contains("format") || json["format"] != format_name)
-      throw UsageError("it is not a recording");
-    if (json.at("version") != format_version) {
-      throw UsageError(fmt::format("it has version {}, and this opdiff reads version {}",
-                                   json["version"].dump(), format_version));
-    }
-    Recording recording;
+  Recording recording;
+  read_json(file, [&](const Json& json) {
+    recording_format.require(json);
     for (const Json& section : json.at("sections"))
       recording.sections.push_back(section_of(section));
-    return recording;
-  } catch (const std::exception& error) {
-    throw UsageError(
-        fmt::format("cannot read the recording '{}': {}", file.string(), error.what()));
-  }
+  });
+  return recording;
 }
 
 }  // namespace opdiff

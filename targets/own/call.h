@@ -29,6 +29,8 @@ struct OwnKernel {
   std::function<decltype(run)(const Statement&)> prepare;
   std::vector<std::string> not_covered;  ///< guards that cannot apply
   Sweep defaults;                        ///< entries that hold where nothing else states them
+  /// As a `Kernel` has it. If this is empty, the function is a part of this program.
+  std::function<Snapshot()> inspect;
 };
 
 /// What a function that makes its own results gave for one of them.

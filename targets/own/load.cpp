@@ -57,7 +57,9 @@ OwnKernel isolated(OwnKernel kernel, const std::string& python, const std::strin
   command.payload = payload;
   command.on_wait = on_wait;
   try {
-    kernel.prepare = worker::own_kernels(command).at(0).prepare;
+    const OwnKernel remote = worker::own_kernels(command).at(0);
+    kernel.prepare = remote.prepare;
+    kernel.inspect = remote.inspect;
   } catch (const std::runtime_error& error) {
     throw UsageError(fmt::format("the worker could not start: {}", error.what()));
   }

@@ -1,5 +1,6 @@
 #include <opdiff/targets/plugin/load.h>
 
+#include <opdiff/identity/identity.h>
 #include <opdiff/plugin.h>
 #include <opdiff/targets/plugin/fence.h>
 
@@ -91,6 +92,7 @@ std::vector<OwnKernel> load(const std::filesystem::path& file) {
                          return between_guard_pages(
                              call, std::bind_front(call_in_c, kernel, std::cref(call)));
                        }});
+    kernels.back().inspect = [file] { return snapshot_of_process(file); };
   }
   return kernels;
 }

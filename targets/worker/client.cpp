@@ -1,4 +1,5 @@
 #include <opdiff/core/stopwatch.h>
+#include <opdiff/identity/identity.h>
 #include <opdiff/targets/module.h>
 #include <opdiff/targets/worker/process.h>
 
@@ -68,6 +69,24 @@ class Caller {
   std::map<std::string_view, History> by_path_;
 };
 
+/// Of the worker's own facts, those are kept in which it differs from this process.
+Snapshot inspect_worker(const std::shared_ptr<Process>& process, std::size_t kernel) {
+  json reply;
+  try {
+    reply = process->ask({{"kernel", kernel}, {"inspect", true}});
+  } catch (const std::runtime_error& error) {
+    return {{{"target.sha256", fmt::format("unknown: {}", error.what())}}};
+  }
+  Settings facts = reply["facts"];
+  for (const Setting& own : process_facts())
+    std::erase_if(facts, [&](const Setting& fact) {
+      return fact.name == own.name && fact.value == own.value;
+    });
+  const auto files = std::make_shared<std::vector<LoadedFile>>();
+  for (const json& file : reply["files"]) files->push_back({file[0], file[1], file[2]});
+  return {facts, files};
+}
+
 }  // namespace
 
 std::vector<Kernel> load_in_worker(const Launch& launch) {
@@ -91,7 +110,8 @@ std::vector<Kernel> load_in_worker(const Launch& launch) {
                        .run = run,
                        .deterministic = entry["deterministic"],
                        .max_shapes = entry["max_shapes"],
-                       .identity = entry["identity"]});
+                       .identity = entry["identity"],
+                       .inspect = std::bind_front(inspect_worker, process, kernels.size())});
   }
   return kernels;
 }
@@ -113,6 +133,7 @@ std::vector<OwnKernel> own_kernels(const Command& command) {
     if (entry.contains("receives"))
       kernel.receives = entry["receives"].get<std::vector<std::string>>();
     kernel.not_covered = entry["not_covered"];
+    kernel.inspect = std::bind_front(inspect_worker, process, place);
     kernel.prepare = [=](const Statement& statement) {
       return std::bind_front(&Caller::run, std::make_shared<Caller>(process, place, statement));
     };

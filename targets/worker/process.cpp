@@ -1,5 +1,8 @@
 #include <opdiff/targets/worker/process.h>
 
+#include <opdiff/core/child.h>
+#include <opdiff/core/keeper.h>
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <spawn.h>
@@ -34,12 +37,6 @@ std::vector<std::string> environment_with(std::vector<std::string> library_folde
   }
   entries.push_back(fmt::format("{}{}", variable, fmt::join(library_folders, ":")));
   return entries;
-}
-
-std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
-  return pointers;
 }
 
 }  // namespace
@@ -124,12 +121,7 @@ json Process::exchange(double seconds, const std::function<json(const Channel&)>
     stop(0);
     throw WorkerLost({Kind::crash, fmt::format("hangs: no answer within {:.3g} s", seconds)}, true);
   } catch (const ChannelClosed&) {
-    const int status = stop();
-    throw WorkerLost(
-        {Kind::crash, WIFSIGNALED(status)
-                          ? fmt::format("its process died: {}", strsignal(WTERMSIG(status)))
-                          : fmt::format("its process exited with status {}", WEXITSTATUS(status))},
-        false);
+    throw WorkerLost({Kind::crash, "its process " + Ending{stop()}.text()}, false);
   } catch (...) {
     stop(0);
     throw;

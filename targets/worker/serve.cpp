@@ -1,3 +1,4 @@
+#include <opdiff/identity/identity.h>
 #include <opdiff/targets/module.h>
 #include <opdiff/targets/worker/channel.h>
 #include <opdiff/targets/worker/worker.h>
@@ -36,11 +37,23 @@ json kernel_json(const OwnKernel& kernel) {
   return entry;
 }
 
+json snapshot_json(Snapshot snapshot) {
+  std::ranges::move(process_facts(), std::back_inserter(snapshot.facts));
+  json files = json::array();
+  for (const LoadedFile& file : *snapshot.files)
+    files.push_back({file.role, file.path, file.stamp});
+  return {{"facts", snapshot.facts}, {"files", files}};
+}
+
 void answer(const Channel& channel, const std::vector<OwnKernel>& kernels) {
   const json request = channel.receive();
   const OwnKernel& kernel = kernels.at(request["kernel"]);
   if (request.contains("where")) {
     channel.send(json{{"holds", kernel.statement.where({request["where"]})}});
+    return;
+  }
+  if (request.contains("inspect")) {
+    channel.send(snapshot_json(kernel.inspect ? kernel.inspect() : snapshot_of_process()));
     return;
   }
   Storages storages;
@@ -105,9 +118,10 @@ void serve_module(const std::filesystem::path& module, const std::string& target
     std::vector<OwnKernel> kernels;
     for (const Kernel& kernel : load_module(module, target)) {
       list.push_back(kernel_json(kernel));
-      kernels.push_back({.run = [run = kernel.run](const Call& call) {
-        return run(call.c, call.inputs, call.outputs);
-      }});
+      kernels.push_back(
+          {.run = [run = kernel.run](
+                      const Call& call) { return run(call.c, call.inputs, call.outputs); },
+           .inspect = [module] { return snapshot_of_process(module); }});
     }
     return kernels;
   });

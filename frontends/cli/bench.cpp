@@ -1,0 +1,7 @@
+#include "commands.h"
+
+namespace opdiff::cli {
+
+void add_bench(Command& /*opdiff*/) {}
+
+}  // namespace opdiff::cli

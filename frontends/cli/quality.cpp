@@ -1,0 +1,7 @@
+#include "commands.h"
+
+namespace opdiff::cli {
+
+void add_quality(Command& /*opdiff*/) {}
+
+}  // namespace opdiff::cli

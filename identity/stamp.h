@@ -1,0 +1,11 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace opdiff {
+
+/// Changes whenever the file is written or replaced. Empty if there is no such file.
+std::string stamp_of(const std::filesystem::path& file);
+
+}  // namespace opdiff
