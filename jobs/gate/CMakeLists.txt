@@ -1,0 +1,15 @@
+target_sources(opdiff_jobs PRIVATE folder.cpp protocol.cpp server.cpp text.cpp)
+
+# Debian describes cpp-httplib to pkg-config alone, and its makers to CMake alone.
+find_package(httplib QUIET NO_MODULE)
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND AND NOT httplib_FOUND)
+  pkg_check_modules(httplib QUIET IMPORTED_TARGET cpp-httplib)
+endif()
+if(httplib_FOUND)
+  opdiff_module(http http.cpp)
+  target_link_libraries(opdiff_http PRIVATE $<TARGET_NAME_IF_EXISTS:httplib::httplib>
+                        $<TARGET_NAME_IF_EXISTS:PkgConfig::httplib>)
+else()
+  message(STATUS "cpp-httplib was not found: opdiff will not be able to talk to servers")
+endif()

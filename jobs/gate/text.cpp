@@ -1,0 +1,141 @@
+#include <opdiff/jobs/gate/text.h>
+
+#include <opdiff/core/lists.h>
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace opdiff::gate {
+namespace {
+
+bool continues_a_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
+
+/// "--eos-token" and "--max-tokens" name none.
+bool names_a_secret(std::string_view name) {
+  constexpr std::array ends = {"api_key",    "apikey",    "secret",     "secret_key",
+                               "password",   "hf_token",  "hub_token",  "access_token",
+                               "auth_token", "api_token", "access_key", "__token"};
+  const std::string plain = replaced(lower_case(std::string(name)), "-", "_");
+  return std::ranges::any_of(ends, [&](const char* end) { return plain.ends_with(end); }) ||
+         plain == "bearer";
+}
+
+}  // namespace
+
+bool is_utf8(std::string_view bytes) {
+  constexpr std::array<std::uint32_t, 5> least = {0, 0, 0x80, 0x800, 0x10000};
+  for (std::size_t i = 0; i < bytes.size();) {
+    const auto first = static_cast<unsigned char>(bytes[i++]);
+    const int length = std::countl_one(first);
+    if (length == 0) continue;
+    if (length == 1 || length > 4) return false;
+    std::uint32_t code = first & (0x7FU >> length);
+    for (int more = 1; more < length; ++more, ++i) {
+      if (i == bytes.size() || !continues_a_character(bytes[i])) return false;
+      code = code << 6 | (bytes[i] & 0x3F);
+    }
+    if (code < least[length] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return false;
+  }
+  return true;
+}
+
+bool is_text(std::string_view bytes) {
+  return bytes.find('\0') == std::string_view::npos && is_utf8(bytes);
+}
+
+std::string normalised(std::string_view bytes) {
+  if (!is_text(bytes)) return std::string(bytes);
+  std::string text;
+  const auto trim = [&] { text.resize(text.find_last_not_of(" \t") + 1); };
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    if (bytes.substr(i, 2) == "\r\n") continue;
+    const bool ends_line = bytes[i] == '\n' || bytes[i] == '\r';
+    if (ends_line) trim();
+    text += ends_line ? '\n' : bytes[i];
+  }
+  trim();
+  return text;
+}
+
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (std::size_t found = 0; (found = text.find(from)) != std::string_view::npos;) {
+    result.append(text.substr(0, found)).append(to);
+    text.remove_prefix(found + from.size());
+  }
+  return result.append(text);
+}
+
+std::string filled(std::string_view text, const Settings& values) {
+  std::string result;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const std::size_t end = text[i] == '{' ? text.find('}', i) : std::string_view::npos;
+    const Setting* value = end == std::string_view::npos
+                               ? nullptr
+                               : find_named(values, text.substr(i + 1, end - i - 1));
+    result += value != nullptr ? std::string_view(value->value) : text.substr(i, 1);
+    if (value != nullptr) i = end;
+  }
+  return result;
+}
+
+bool mentions(const Program& program, std::string_view text) {
+  const auto holds = [&](const std::string& word) { return word.find(text) != std::string::npos; };
+  return std::ranges::any_of(program.words, holds) ||
+         std::ranges::any_of(program.variables, holds, &Setting::value);
+}
+
+std::string shortened(std::string_view text, std::size_t most) {
+  if (text.size() <= most) return std::string(text);
+  while (most > 0 && continues_a_character(text[most])) --most;
+  return std::string(text.substr(0, most)) + "...";
+}
+
+std::string last_lines(std::string_view text) {
+  constexpr std::size_t most = 12;
+  const std::vector<std::string> lines = split(text, "\r\n");
+  std::string end;
+  for (std::size_t i = lines.size() - std::min(most, lines.size()); i < lines.size(); ++i)
+    end += shortened(lines[i], 300) + '\n';
+  return end;
+}
+
+std::string timestamp() {
+  return fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
+}
+
+void Secrets::add(const std::string& secret) {
+  if (secret.size() < 6) return;
+  // As JSON may spell it.
+  const std::string quoted = replaced(replaced(secret, "\\", "\\\\"), "\"", "\\\"");
+  for (const std::string& form : {secret, quoted, replaced(quoted, "/", "\\/")}) {
+    if (!contains(secrets_, form)) secrets_.push_back(form);
+  }
+  // One may be a part of another.
+  std::ranges::stable_sort(secrets_, std::greater(), &std::string::size);
+}
+
+void Secrets::add_those_of(const Program& program) {
+  std::string before;
+  for (const std::string& word : program.words) {
+    // A word may be a line for a shell, or a header.
+    for (const std::string& piece : split(word, " =\"'")) {
+      if (names_a_secret(before) && !piece.starts_with('-') && !piece.starts_with('$')) add(piece);
+      before = piece;
+    }
+  }
+  for (const auto& [name, value] : program.variables) {
+    if (names_a_secret(name)) add(value);
+  }
+}
+
+std::string Secrets::hidden(std::string text) const {
+  for (const std::string& secret : secrets_) text = replaced(text, secret, "[secret]");
+  return text;
+}
+
+}  // namespace opdiff::gate
