@@ -81,6 +81,10 @@ Kernel adopt(const Operator& op, const OwnKernel& own) {
                        const Case& c, const Tensors& inputs, const Tensors& outputs) {
     return function(call_of(definition, statement, c, inputs, outputs));
   };
+  const auto timer = [&definition, statement, make = own.timer](
+                         const Case& c, const Tensors& inputs, const Tensors& outputs) {
+    return make(call_of(definition, statement, c, inputs, outputs));
+  };
   return {
       .op = definition.name,
       .paths = statement.paths,
@@ -90,7 +94,8 @@ Kernel adopt(const Operator& op, const OwnKernel& own) {
       .statement = statement,
       .warms_up = true,
       .not_covered = own.not_covered,
-      .inspect = own.inspect ? own.inspect : [] { return snapshot_of_process("/proc/self/exe"); }};
+      .inspect = own.inspect ? own.inspect : [] { return snapshot_of_process("/proc/self/exe"); },
+      .timer = own.timer ? timer : decltype(Kernel::timer)()};
 }
 
 Kernel stand_in(const Operator& op, decltype(Kernel::run) run) {

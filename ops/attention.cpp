@@ -1,5 +1,7 @@
 #include <opdiff/ops/attention.h>
 
+#include <opdiff/ops/attention_storage.h>
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -184,6 +186,23 @@ void Attention::infer(const Tensors& inputs, std::size_t results) {
 void Attention::resolve(Arguments& arguments) const {
   std::ranges::find(arguments.all, "scale", &Argument::name)->value = resolved_scale();
   arguments.all.push_back({"kv_heads", kv_heads(), true});
+}
+
+void Attention::count(const Tensors& inputs, Work& work) const {
+  // The two matrix products, over the keys that the mask leaves.
+  Index pairs = 0;
+  Index keys = 0;
+  for (const Sequence& sequence : sequences_of(*this, inputs)) {
+    for (Index query = 0; query < sequence.q_len; ++query)
+      pairs += std::max<Index>(visible_keys(sequence, query).size(), 0);
+    keys += sequence.kv_len;
+  }
+  work.operations = 2 * static_cast<double>(pairs * heads * (dim + value_dim()));
+  if (!page_size) return;
+  const double unused =
+      1 - (static_cast<double>(keys) / static_cast<double>(all_pages() * *page_size));
+  work.bytes -=
+      std::max(unused, 0.0) * static_cast<double>(inputs["k"].bytes() + inputs["v"].bytes());
 }
 
 }  // namespace opdiff

@@ -36,6 +36,7 @@ struct Attention {
   static constexpr std::string_view name = "attention";
   static constexpr std::string_view summary =
       "q[batch, heads, q_len, dim], k, v[batch, kv_heads, kv_len, dim] -> out";
+  static constexpr std::string_view timed_sizes = "batch=1 heads=8 q_len=256 kv_len=256 dim=64";
 
   enum class LogBase : std::uint8_t { e, two };
   enum class UnusedSlots : std::uint8_t { nan, finite };
@@ -85,6 +86,7 @@ struct Attention {
   std::vector<Field> fields();
   void validate(const Path& path) const;
   [[nodiscard]] Signature signature(const Path& path) const;
+  void count(const Tensors& inputs, Work& work) const;
   void infer(const Tensors& inputs, std::size_t results);
   void resolve(Arguments& arguments) const;
 };

@@ -17,6 +17,15 @@ void detail::require_path(const std::string& op, const std::function<bool(const 
                                fmt::join(plain, ", ")));
 }
 
+Work detail::moving(const Signature& signature) {
+  Work work;
+  for (const auto* side : {&signature.inputs, &signature.outputs}) {
+    for (const TensorSpec& spec : *side)
+      work.bytes += static_cast<double>(element_count(spec.shape) * size_of(spec.dtype));
+  }
+  return work;
+}
+
 const FieldDescription* Definition::find(std::string_view field) const {
   const auto found = std::ranges::find(fields, field, &FieldDescription::name);
   return found == fields.end() ? nullptr : &*found;

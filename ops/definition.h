@@ -45,6 +45,9 @@ struct Definition {
   std::function<std::string_view(const Settings&)> batch_size;
   /// For an operator that rounds nothing: the path that holds where none is stated.
   std::string_view usual_path;
+  /// Sizes like a model's, at which its kernels are timed, such as "m=512 n=512 k=512".
+  std::string_view timed_sizes;
+  std::function<Work(const Case&, const Tensors& inputs)> work;
 
   /// Null if there is none of that name.
   [[nodiscard]] const FieldDescription* find(std::string_view field) const;
@@ -65,7 +68,12 @@ template <class Op> using Takes = decltype(&Op::takes);
 template <class Op> using Blank = decltype(&Op::blank);
 template <class Op> using BatchSize = decltype(&Op::batch_size);
 template <class Op> using UsualPath = decltype(&Op::usual_path);
+template <class Op> using TimedSizes = decltype(&Op::timed_sizes);
+template <class Op> using Count = decltype(&Op::count);
 // clang-format on
+
+/// No operations, and the bytes of every tensor.
+Work moving(const Signature& signature);
 
 /// Throws `UsageError`, naming the plain paths that the operator takes, unless this is one.
 void require_path(const std::string& op, const std::function<bool(const Path&)>& takes,
@@ -74,8 +82,9 @@ void require_path(const std::string& op, const std::function<bool(const Path&)>&
 
 /// `Op` has `name`, `summary`, `fields()`, `validate(path)` and `signature(path)`. It may have
 /// `resolve(arguments)`, to fill in what follows from the fields, and what `Definition` explains:
-/// `infer(inputs, results)`, `blank(inputs, outputs)`, `batch_size()`, `usual_path`, and a static
-/// `takes(path)`, without which it takes every path but FP4's.
+/// `infer(inputs, results)`, `blank(inputs, outputs)`, `batch_size()`, `usual_path`, `timed_sizes`,
+/// and a static `takes(path)`, without which it takes every path but FP4's. `count(inputs, work)`
+/// sets the operations, and takes off the bytes that a call need not touch.
 template <class Op>
 Definition define(const Op& defaults = {}) {
   Definition definition;
@@ -90,6 +99,13 @@ Definition define(const Op& defaults = {}) {
   definition.takes = [](const Path& path) { return !path.is_fp4(); };
   if constexpr (detail::has<detail::Takes, Op>) definition.takes = Op::takes;
   if constexpr (detail::has<detail::UsualPath, Op>) definition.usual_path = Op::usual_path;
+  if constexpr (detail::has<detail::TimedSizes, Op>) definition.timed_sizes = Op::timed_sizes;
+  definition.work = [defaults](const Case& c, [[maybe_unused]] const Tensors& inputs) {
+    const Op op = read(c.settings, defaults);
+    Work work = detail::moving(op.signature(c.path));
+    if constexpr (detail::has<detail::Count, Op>) op.count(inputs, work);
+    return work;
+  };
   if constexpr (detail::has<detail::Blank, Op>) {
     definition.blank = [defaults](const Case& c, const Tensors& inputs, const Tensors& outputs) {
       read(c.settings, defaults).blank(inputs, outputs);

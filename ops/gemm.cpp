@@ -189,4 +189,9 @@ void Gemm::infer(const Tensors& inputs, std::size_t /*results*/) {
   }
 }
 
+void Gemm::count(const Tensors& inputs, Work& work) const {
+  for (const Piece& piece : pieces(inputs))
+    work.operations += 2 * static_cast<double>(piece.rows * n * k);
+}
+
 }  // namespace opdiff

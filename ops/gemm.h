@@ -12,6 +12,7 @@ namespace opdiff {
 struct Gemm {
   static constexpr std::string_view name = "gemm";
   static constexpr std::string_view summary = "a[m, k], b[k, n] -> c";
+  static constexpr std::string_view timed_sizes = "m=256 n=512 k=512";
 
   enum class Grouping : std::uint8_t { contiguous, masked };
 
@@ -66,6 +67,7 @@ struct Gemm {
   std::vector<Field> fields();
   void validate(const Path& path) const;
   [[nodiscard]] Signature signature(const Path& path) const;
+  void count(const Tensors& inputs, Work& work) const;
   void infer(const Tensors& inputs, std::size_t results);
 };
 

@@ -137,4 +137,12 @@ void MoeCombine::infer(const Tensors& inputs, std::size_t /*results*/) {
   if (inputs["weights"].dtype != DType::fp32) weight_dtype = inputs["weights"].dtype;
 }
 
+void MoeRoute::count(const Tensors& /*inputs*/, Work& work) const {
+  work.operations = (scoring == Scoring::softmax ? 5 : 1) * static_cast<double>(tokens * experts);
+}
+
+void MoeCombine::count(const Tensors& /*inputs*/, Work& work) const {
+  work.operations = 2 * static_cast<double>(tokens * top_k * n);
+}
+
 }  // namespace opdiff

@@ -12,6 +12,7 @@ struct MoeRoute {
   static constexpr std::string_view name = "moe_route";
   static constexpr std::string_view summary =
       "logits[tokens, experts] -> weights, ids[tokens, top_k]";
+  static constexpr std::string_view timed_sizes = "tokens=512 experts=256";
 
   enum class Scoring : std::uint8_t { softmax, sigmoid };
   enum class GroupScore : std::uint8_t { max, top2 };
@@ -36,6 +37,7 @@ struct MoeRoute {
   std::vector<Field> fields();
   void validate(const Path& path) const;
   [[nodiscard]] Signature signature(const Path& path) const;
+  void count(const Tensors& inputs, Work& work) const;
   void infer(const Tensors& inputs, std::size_t results);
 };
 
@@ -45,6 +47,7 @@ struct MoeDispatch {
   static constexpr std::string_view name = "moe_dispatch";
   static constexpr std::string_view summary =
       "x[tokens, n], ids[tokens, top_k] -> y[slots, n], rows, offsets, counts";
+  static constexpr std::string_view timed_sizes = "tokens=128 top_k=4 n=2048";
 
   Index tokens = 1;
   Index top_k = 1;
@@ -80,6 +83,7 @@ struct MoeCombine {
   static constexpr std::string_view name = "moe_combine";
   static constexpr std::string_view summary =
       "x[slots, n], rows[tokens, top_k], weights[tokens, top_k] -> y[tokens, n]";
+  static constexpr std::string_view timed_sizes = "tokens=128 top_k=4 n=2048 slots=512";
 
   Index tokens = 1;
   Index top_k = 1;
@@ -95,6 +99,7 @@ struct MoeCombine {
   std::vector<Field> fields();
   void validate(const Path& path) const;
   [[nodiscard]] Signature signature(const Path& path) const;
+  void count(const Tensors& inputs, Work& work) const;
   void infer(const Tensors& inputs, std::size_t results);
 };
 

@@ -117,4 +117,8 @@ void Quantize::resolve(Arguments& arguments) const {
     find_named(arguments.all, "scale_rounding")->value = std::string(name_of(rounding()));
 }
 
+void Quantize::count(const Tensors& /*inputs*/, Work& work) const {
+  work.operations = (static_scale ? 1 : 2) * static_cast<double>(rows * n);
+}
+
 }  // namespace opdiff

@@ -38,6 +38,7 @@ struct Quantize : Rowwise {
   std::vector<Field> fields();
   void validate(const Path& path) const;
   [[nodiscard]] Signature signature(const Path& path) const;
+  void count(const Tensors& inputs, Work& work) const;
   void infer(const Tensors& inputs, std::size_t results);
   void resolve(Arguments& arguments) const;
 };

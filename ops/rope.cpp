@@ -166,4 +166,11 @@ void Rope::infer(const Tensors& inputs, std::size_t /*results*/) {
   }
 }
 
+void Rope::count(const Tensors& inputs, Work& work) const {
+  work.operations = 6 * static_cast<double>(tokens * (heads + kv_heads.value_or(0)) * pairs());
+  if (!table) return;
+  const Index unused_rows = std::max<Index>(max_position + 1 - tokens, 0);
+  work.bytes -= 2 * static_cast<double>(unused_rows * inputs["cos"][0].bytes());
+}
+
 }  // namespace opdiff

@@ -13,6 +13,7 @@ enum class Pairing : std::uint8_t { interleaved, half };
 struct Rope {
   static constexpr std::string_view name = "rope";
   static constexpr std::string_view summary = "x[tokens, heads, dim], positions[tokens] -> y";
+  static constexpr std::string_view timed_sizes = "tokens=128 heads=32 dim=128";
 
   enum class Scaling : std::uint8_t { none, linear, yarn, llama3 };
 
@@ -66,6 +67,7 @@ struct Rope {
   std::vector<Field> fields();
   void validate(const Path& path) const;
   [[nodiscard]] Signature signature(const Path& path) const;
+  void count(const Tensors& inputs, Work& work) const;
   void infer(const Tensors& inputs, std::size_t results);
 };
 

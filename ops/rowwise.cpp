@@ -87,4 +87,20 @@ Signature Glu::signature(const Path& path) const {
           {matrix("y", path.storage, 3)}};
 }
 
+void Softmax::count(const Tensors& /*inputs*/, Work& work) const {
+  work.operations = 5 * static_cast<double>(rows * n);
+}
+
+void RmsNorm::count(const Tensors& /*inputs*/, Work& work) const {
+  work.operations = (residual ? 5 : 4) * static_cast<double>(rows * n);
+}
+
+void LayerNorm::count(const Tensors& /*inputs*/, Work& work) const {
+  work.operations = 7 * static_cast<double>(rows * n);
+}
+
+void Glu::count(const Tensors& /*inputs*/, Work& work) const {
+  work.operations = 2 * static_cast<double>(rows * n);
+}
+
 }  // namespace opdiff

@@ -7,6 +7,8 @@
 namespace opdiff {
 
 struct Rowwise {
+  static constexpr std::string_view timed_sizes = "rows=128 n=4096";
+
   Index rows = 1;
   Index n = 1;
   Index pad = 0;
@@ -32,6 +34,7 @@ struct Softmax : Rowwise {
   std::vector<Field> fields();
   void validate(const Path& /*path*/) const {}
   [[nodiscard]] Signature signature(const Path& path) const;
+  void count(const Tensors& inputs, Work& work) const;
 };
 
 struct Norm : Rowwise {
@@ -57,6 +60,7 @@ struct RmsNorm : Norm {
   RmsNorm() { eps = 1e-6; }
   std::vector<Field> fields();
   [[nodiscard]] Signature signature(const Path& path) const;
+  void count(const Tensors& inputs, Work& work) const;
   void infer(const Tensors& inputs, std::size_t results);
 };
 
@@ -69,6 +73,7 @@ struct LayerNorm : Norm {
   std::vector<Field> fields() { return fields_with(norm_fields()); }
   void infer(const Tensors& inputs, std::size_t /*results*/) { infer_weights(inputs); }
   [[nodiscard]] Signature signature(const Path& path) const;
+  void count(const Tensors& inputs, Work& work) const;
 };
 
 enum class Activation : std::uint8_t { silu, gelu, gelu_tanh };
@@ -84,6 +89,7 @@ struct Glu : Rowwise {
   std::vector<Field> fields();
   void validate(const Path& path) const;
   [[nodiscard]] Signature signature(const Path& path) const;
+  void count(const Tensors& inputs, Work& work) const;
 };
 
 }  // namespace opdiff

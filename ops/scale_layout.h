@@ -9,6 +9,7 @@ namespace opdiff {
 struct ScaleLayout {
   static constexpr std::string_view name = "scale_layout";
   static constexpr std::string_view summary = "scales[rows, blocks] -> out";
+  static constexpr std::string_view timed_sizes = "rows=4096 blocks=56";
   static constexpr std::string_view usual_path = "fp32";
 
   enum class Arrangement : std::uint8_t { mn_major, packed_ue8m0, swizzled };

@@ -40,6 +40,12 @@ TensorSpec tensor_spec(std::string name, DType dtype, Shape shape,
 TensorSpec auxiliary_spec(std::string name, DType dtype, Shape shape,
                           const std::vector<std::string>& sizes);
 
+/// What one call must do, however it is done.
+struct Work {
+  double operations = 0;  ///< a multiply-add is two, and a function such as exp is one
+  double bytes = 0;       ///< read or written, each once
+};
+
 struct Signature {
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;

@@ -7,7 +7,8 @@ target_include_directories(opdiff_plugin INTERFACE
 install(DIRECTORY plugin/include/ DESTINATION include)
 
 opdiff_folder(targets
-  SOURCES module.cpp registry.cpp cpu/attention.cpp cpu/gemm.cpp cpu/machine.cpp cpu/moe.cpp
+  SOURCES module.cpp registry.cpp timer.cpp
+          cpu/attention.cpp cpu/gemm.cpp cpu/machine.cpp cpu/moe.cpp
           cpu/quantize.cpp cpu/rope.cpp cpu/rowwise.cpp cpu/scale_layout.cpp cpu/sweeps.cpp
           cpu/target.cpp cuda/load.cpp emulated/target.cpp faulty/attention.cpp faulty/gemm.cpp
           faulty/moe.cpp faulty/quantize.cpp faulty/rope.cpp faulty/rowwise.cpp own/call.cpp

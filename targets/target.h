@@ -43,6 +43,12 @@ struct Computed {
 
 using Outcome = std::variant<Computed, Unsupported>;
 
+/// Whether a timed call finds its tensors in the caches.
+enum class Cache : std::uint8_t { cold, warm };
+
+/// Makes one call so many times, and gives the seconds that the kernel alone took over them.
+using Timer = std::function<double(Index calls, Cache)>;
+
 /// One operator as some back end computes it.
 struct Kernel {
   std::string op;
@@ -67,6 +73,9 @@ struct Kernel {
   std::vector<std::string> not_covered;  ///< guards that cannot apply to it
   /// What has been loaded for it by now. If this is empty, the kernel is a part of opdiff.
   std::function<Snapshot()> inspect;
+  /// For a kernel that is not timed by calling `run` here, as one in a worker or on a device is
+  /// not. A kernel in a worker keeps only its latest timer.
+  std::function<Timer(const Case&, const Tensors& inputs, const Tensors& outputs)> timer;
 };
 
 struct Target {

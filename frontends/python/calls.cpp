@@ -1,6 +1,7 @@
 #include "calls.h"
 
 #include <opdiff/core/view.h>
+#include <opdiff/targets/timer.h>
 
 namespace opdiff::python {
 namespace {
@@ -10,8 +11,9 @@ struct Crashed {
   bool spoilt;
 };
 
-/// None stands for results that are in the outputs already.
-using Answer = std::variant<std::monostate, Results, Unsupported, Crashed>;
+/// None stands for results that are in the outputs already, and a number is the seconds of timed
+/// calls.
+using Answer = std::variant<std::monostate, double, Results, Unsupported, Crashed>;
 
 std::shared_ptr<nb::object> shared(nb::object object) {
   return {new nb::object(std::move(object)), [](nb::object* held) {
@@ -22,10 +24,10 @@ std::shared_ptr<nb::object> shared(nb::object object) {
 }
 
 /// Needs the interpreter's lock.
-template <class Argument>
-Answer ask(const nb::object& function, const Argument& argument) {
+template <class... Each>
+Answer ask(const nb::object& function, const Each&... arguments) {
   try {
-    auto answer = nb::cast<Answer>(function(nb::cast(argument, nb::rv_policy::copy)));
+    auto answer = nb::cast<Answer>(function(nb::cast(arguments, nb::rv_policy::copy)...));
     if (const auto* crash = std::get_if<Crashed>(&answer)) {
       using enum KernelFault::Process;
       throw KernelFault({Kind::crash, crash->message}, crash->spoilt ? spoilt : sound);
@@ -108,6 +110,30 @@ std::function<Outcome(const Call&)> as_kernel(nb::object function) {
     if (const auto* declined = std::get_if<Unsupported>(&answer)) return *declined;
     if (const auto* results = std::get_if<Results>(&answer)) deliver(call, returned(*results));
     return {};
+  };
+}
+
+decltype(OwnKernel::timer) as_timer(nb::object caller) {
+  return [held = shared(std::move(caller))](const Call& call) -> Timer {
+    const bool on_host = call.device.empty() || call.device == "cpu";
+    Rotation rotation(call.inputs, call.outputs, on_host ? past_host_caches() : past_device_caches);
+    NamedBuffers originals;
+    for (const std::string& name : rotation.overwritten())
+      originals.emplace_back(name, Buffer{rotation.inputs(rotation.original())[name]});
+    const nb::gil_scoped_acquire lock;
+    return [=, repeat = shared(held->attr("repeater")())](Index count, Cache cache) mutable {
+      std::vector<Call> calls;
+      for (const Index copy : rotation.next(count, cache)) {
+        calls.push_back(call);
+        calls.back().inputs = rotation.inputs(copy);
+        calls.back().outputs = rotation.outputs(copy);
+      }
+      const nb::gil_scoped_acquire again;
+      const Answer answer = ask(*repeat, calls, originals);
+      if (const auto* declined = std::get_if<Unsupported>(&answer))
+        throw UsageError("it declines to be timed: " + declined->reason);
+      return std::get<double>(answer);
+    };
   };
 }
 

@@ -31,6 +31,7 @@ Tensors tensors_of(const NamedBuffers& buffers);
 /// These may be copied, called and dropped without the interpreter's lock. What the Python function
 /// raises ends the run.
 std::function<Outcome(const Call&)> as_kernel(nb::object function);
+decltype(OwnKernel::timer) as_timer(nb::object caller);
 TensorFunction as_tensor_function(nb::object function);
 std::function<bool(const Arguments&)> as_condition(nb::object function);
 

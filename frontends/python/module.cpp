@@ -87,10 +87,11 @@ void bind_kernels(nb::module_& module) {
              std::optional<std::vector<std::string>> receives,
              std::vector<std::string> not_covered) {
             new (self) OwnKernel{std::move(statement),
-                                 as_kernel(std::move(run)),
+                                 as_kernel(run),
                                  std::move(receives),
                                  {},
                                  std::move(not_covered)};
+            self->timer = as_timer(std::move(run));
           },
           nb::arg("statement"), nb::arg("run"), nb::arg("receives").none(), nb::arg("not_covered"))
       .def("isolated",

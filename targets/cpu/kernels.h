@@ -9,7 +9,7 @@
 #include <opdiff/ops/scale_layout.h>
 #include <opdiff/targets/cpu/machine.h>
 #include <opdiff/targets/cpu/sweeps.h>
-#include <opdiff/targets/target.h>
+#include <opdiff/targets/timer.h>
 
 namespace opdiff::cpu {
 
@@ -52,7 +52,9 @@ Kernel kernel(const MachineFor& machine_for, const std::function<void(Call<Op>)>
             if constexpr (std::is_same_v<Op, Gemm>) path = op.arithmetic(path);
             std::optional<Machine> machine = machine_for(path);
             if (!machine) return Unsupported{"has no arithmetic for " + std::string(c.path.name)};
-            body({op, c.path, std::move(*machine), inputs, outputs});
+            Call<Op> call{op, c.path, std::move(*machine), inputs, outputs};
+            const Timed timed;
+            body(std::move(call));
             return {};
           },
           true,

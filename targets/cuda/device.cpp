@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <cstring>
+#include <utility>
 
 namespace opdiff::cuda {
 namespace {
@@ -20,6 +21,52 @@ void copy(Place place, void* to, const void* from, std::size_t size) {
     check(cudaMemcpy(to, from, size, cudaMemcpyDefault), "cudaMemcpy");
   }
 }
+
+DeviceMemory memory_of(Place place) {
+  const auto wait = [=] {
+    if (place == Place::device) check(cudaDeviceSynchronize(), "the kernel");
+  };
+  return {std::bind_front(allocate, place), std::bind_front(copy, place), wait};
+}
+
+/// Nothing waits until the sum is taken, so that launches can run ahead of the GPU.
+class EventClock : public Clock {
+ public:
+  void start() override {
+    while (events_.size() < used_ + 2) {
+      cudaEvent_t event = nullptr;
+      check(cudaEventCreate(&event), "cudaEventCreate");
+      events_.emplace_back(event, cudaEventDestroy);
+    }
+    record();
+  }
+
+  void stop() override { record(); }
+
+  double take() override {
+    check(std::exchange(status_, cudaSuccess), "cudaEventRecord");
+    check(cudaDeviceSynchronize(), "the kernel");
+    double seconds = 0;
+    for (; used_ > 0; used_ -= 2) {
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, events_[used_ - 2].get(), events_[used_ - 1].get()),
+            "cudaEventElapsedTime");
+      seconds += 1e-3 * milliseconds;
+    }
+    return seconds;
+  }
+
+ private:
+  /// `stop` is called by a destructor, so an error waits for `take`.
+  void record() {
+    const cudaError_t status = cudaEventRecord(events_[used_++].get());
+    if (status_ == cudaSuccess) status_ = status;
+  }
+
+  std::vector<std::shared_ptr<CUevent_st>> events_;
+  std::size_t used_ = 0;
+  cudaError_t status_ = cudaSuccess;
+};
 
 }  // namespace
 
@@ -67,11 +114,12 @@ std::shared_ptr<std::byte> allocate(Place place, std::size_t size) {
 
 Outcome on_copies(Place place, const Tensors& inputs, const Tensors& outputs,
                   const DeviceCall& call) {
-  const auto wait = [=] {
-    if (place == Place::device) check(cudaDeviceSynchronize(), "the kernel");
-  };
-  return on_mirror({std::bind_front(allocate, place), std::bind_front(copy, place), wait}, inputs,
-                   outputs, call);
+  return on_mirror(memory_of(place), inputs, outputs, call);
+}
+
+Timer timer_on(Place place, const Tensors& inputs, const Tensors& outputs, const DeviceCall& call) {
+  if (place == Place::host) return host_timer(inputs, outputs, call);
+  return device_timer(memory_of(place), std::make_shared<EventClock>(), inputs, outputs, call);
 }
 
 }  // namespace opdiff::cuda

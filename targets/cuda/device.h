@@ -1,6 +1,6 @@
 #pragma once
 
-#include <opdiff/targets/own/mirror.h>
+#include <opdiff/targets/timer.h>
 
 #include <cuda_runtime_api.h>
 
@@ -28,5 +28,8 @@ std::shared_ptr<std::byte> allocate(Place place, std::size_t size);
 /// `on_mirror`, in the memory of that place.
 Outcome on_copies(Place place, const Tensors& inputs, const Tensors& outputs,
                   const DeviceCall& call);
+
+/// Times what the call marks as `Timed`: on a device, between CUDA events on the default stream.
+Timer timer_on(Place place, const Tensors& inputs, const Tensors& outputs, const DeviceCall& call);
 
 }  // namespace opdiff::cuda

@@ -1,6 +1,7 @@
 #include <opdiff/targets/ggml/graph.h>
 
 #include <opdiff/core/threads.h>
+#include <opdiff/targets/timer.h>
 
 #include <ggml-cpu.h>
 
@@ -47,6 +48,7 @@ void Graph::compute(ggml_tensor* node, const Tensor& result) const {
   ggml_cplan plan = ggml_graph_plan(graph, thread_count(), nullptr);
   const Storage work(plan.work_size);
   plan.work_data = reinterpret_cast<std::uint8_t*>(work.data());
+  const Timed timed;
   const ggml_status status = ggml_graph_compute(graph, &plan);
   if (status != GGML_STATUS_SUCCESS) throw std::runtime_error(ggml_status_to_string(status));
 }

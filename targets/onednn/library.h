@@ -1,7 +1,7 @@
 // What oneDNN's kernels share.
 #pragma once
 
-#include <opdiff/targets/target.h>
+#include <opdiff/targets/timer.h>
 
 #include <oneapi/dnnl/dnnl.hpp>
 
@@ -29,6 +29,7 @@ using Arguments = std::unordered_map<int, dnnl::memory>;
 
 inline void execute(const dnnl::primitive& primitive, const Arguments& arguments) {
   dnnl::stream stream(engine());
+  const Timed timed;
   primitive.execute(stream, arguments);
   stream.wait();
 }

@@ -31,6 +31,7 @@ struct OwnKernel {
   Sweep defaults;                        ///< entries that hold where nothing else states them
   /// As a `Kernel` has it. If this is empty, the function is a part of this program.
   std::function<Snapshot()> inspect;
+  std::function<Timer(const Call&)> timer;  ///< as a `Kernel` has it; may be empty
 };
 
 /// What a function that makes its own results gave for one of them.

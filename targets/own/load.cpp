@@ -60,6 +60,7 @@ OwnKernel isolated(OwnKernel kernel, const std::string& python, const std::strin
     const OwnKernel remote = worker::own_kernels(command).at(0);
     kernel.prepare = remote.prepare;
     kernel.inspect = remote.inspect;
+    kernel.timer = remote.timer;
   } catch (const std::runtime_error& error) {
     throw UsageError(fmt::format("the worker could not start: {}", error.what()));
   }

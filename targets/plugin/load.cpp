@@ -3,6 +3,7 @@
 #include <opdiff/identity/identity.h>
 #include <opdiff/plugin.h>
 #include <opdiff/targets/plugin/fence.h>
+#include <opdiff/targets/timer.h>
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -57,7 +58,10 @@ Outcome call_in_c(const opdiff_kernel& kernel, const Call& call, const Tensors& 
                           named.data(),
                           message.data(),
                           message.size() - 1};
-  const int status = kernel.run(&plain);
+  const int status = [&] {
+    const Timed timed;
+    return kernel.run(&plain);
+  }();
   const std::string said = message.data();
   if (status == OPDIFF_OK) return {};
   if (status == OPDIFF_UNSUPPORTED) return Unsupported{said.empty() ? "the kernel declined" : said};
@@ -93,6 +97,9 @@ std::vector<OwnKernel> load(const std::filesystem::path& file) {
                              call, std::bind_front(call_in_c, kernel, std::cref(call)));
                        }});
     kernels.back().inspect = [file] { return snapshot_of_process(file); };
+    kernels.back().timer = [kernel](const Call& call) {
+      return host_timer(call.inputs, call.outputs, std::bind_front(call_in_c, kernel, call));
+    };
   }
   return kernels;
 }

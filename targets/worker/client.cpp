@@ -13,6 +13,9 @@ namespace {
 
 using nlohmann::json;
 
+/// A kernel is timed only once it has run, so this need not cover compiling it.
+constexpr double seconds_per_sample = 300;
+
 /// Calls a user's kernel, and decides how long to wait for it.
 class Caller {
  public:
@@ -104,6 +107,10 @@ std::vector<Kernel> load_in_worker(const Launch& launch) {
                                                  const Tensors& outputs) {
       return process->run(place, {{}, c, inputs, outputs}, seconds);
     };
+    const auto timer = [=, place = kernels.size()](const Case& c, const Tensors& inputs,
+                                                   const Tensors& outputs) {
+      return process->timer(place, {{}, c, inputs, outputs}, seconds);
+    };
     kernels.push_back({.op = entry["op"],
                        .paths = entry["paths"],
                        .claims = claims,
@@ -111,7 +118,8 @@ std::vector<Kernel> load_in_worker(const Launch& launch) {
                        .deterministic = entry["deterministic"],
                        .max_shapes = entry["max_shapes"],
                        .identity = entry["identity"],
-                       .inspect = std::bind_front(inspect_worker, process, kernels.size())});
+                       .inspect = std::bind_front(inspect_worker, process, kernels.size()),
+                       .timer = timer});
   }
   return kernels;
 }
@@ -134,6 +142,9 @@ std::vector<OwnKernel> own_kernels(const Command& command) {
       kernel.receives = entry["receives"].get<std::vector<std::string>>();
     kernel.not_covered = entry["not_covered"];
     kernel.inspect = std::bind_front(inspect_worker, process, place);
+    kernel.timer = [=](const Call& call) {
+      return process->timer(place, call, seconds_per_sample);
+    };
     kernel.prepare = [=](const Statement& statement) {
       return std::bind_front(&Caller::run, std::make_shared<Caller>(process, place, statement));
     };

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -44,7 +45,8 @@ std::vector<std::string> environment_with(std::vector<std::string> library_folde
 json Process::start() {
   if (command_.exclusive) {
     static std::weak_ptr<Process> holder;
-    if (const auto other = holder.lock()) other->stop();
+    // Two kernels can be timed in turn only if both stay.
+    if (const auto other = holder.lock(); other && other->timer_.expired()) other->stop();
     holder = weak_from_this();
   }
   std::array<int, 2> ends{};
@@ -97,20 +99,39 @@ json Process::ask(const json& question) {
   });
 }
 
-Outcome Process::run(std::size_t kernel, const Call& call, double seconds) {
+json Process::send(json request, const Call& call, double seconds) {
   start_if_stopped();
   const Storages storages = storages_of(call.inputs, call.outputs);
-  json request = describe(call, storages);
-  request["kernel"] = kernel;
-  const json reply = exchange(seconds, [&](const Channel& channel) {
+  request.update(describe(call, storages));
+  return exchange(seconds, [&](const Channel& channel) {
     channel.send(request);
     channel.send(storages);
     json answer = channel.receive();
     if (answer.contains("details")) channel.receive(storages);
     return answer;
   });
+}
+
+Outcome Process::run(std::size_t kernel, const Call& call, double seconds) {
+  const json reply = send({{"kernel", kernel}}, call, seconds);
   if (reply.contains("unsupported")) return Unsupported{reply["unsupported"]};
   return Computed{reply["details"]};
+}
+
+Timer Process::timer(std::size_t kernel, const Call& call, double seconds) {
+  timer_.reset();
+  send({{"kernel", kernel}, {"timer", true}}, call, seconds);
+  const auto token = std::make_shared<Process*>(this);
+  timer_ = token;
+  return [=, self = shared_from_this()](Index calls, Cache cache) -> double {
+    if (self->timer_.lock() != token) throw std::logic_error("the worker has dropped this timer");
+    const json request = {
+        {"kernel", kernel}, {"calls", calls}, {"cache", cache}, {"core", sched_getcpu()}};
+    return self->exchange(seconds, [&](const Channel& channel) {
+      channel.send(request);
+      return channel.receive();
+    })["seconds"];
+  };
 }
 
 json Process::exchange(double seconds, const std::function<json(const Channel&)>& talk) {
@@ -142,6 +163,7 @@ json Process::exchange(double seconds, const std::function<json(const Channel&)>
 int Process::stop(int grace_milliseconds) {
   int status = 0;
   if (socket_ < 0) return status;
+  timer_.reset();
   close(std::exchange(socket_, -1));
   for (int waited = 0; waitpid(id_, &status, WNOHANG) == 0; ++waited) {
     if (waited == grace_milliseconds) kill(id_, SIGKILL);

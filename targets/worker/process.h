@@ -33,7 +33,12 @@ class Process : public std::enable_shared_from_this<Process> {
   /// Calls the kernel at that place in the list, and waits for up to `seconds`.
   Outcome run(std::size_t kernel, const Call& call, double seconds);
 
+  /// Leaves the call with the worker, which repeats it there. It ends any earlier timer.
+  Timer timer(std::size_t kernel, const Call& call, double seconds);
+
  private:
+  /// Sends the call and its tensors, and if they come back, takes them.
+  nlohmann::json send(nlohmann::json request, const Call& call, double seconds);
   nlohmann::json exchange(double seconds,
                           const std::function<nlohmann::json(const Channel&)>& talk);
   /// The wait status.
@@ -42,6 +47,7 @@ class Process : public std::enable_shared_from_this<Process> {
   Command command_;
   pid_t id_ = 0;
   int socket_ = -1;
+  std::weak_ptr<Process*> timer_;  ///< alive while the worker holds a timer that is in use
 };
 
 }  // namespace opdiff::worker

@@ -1,10 +1,12 @@
 #include <opdiff/identity/identity.h>
 #include <opdiff/targets/module.h>
+#include <opdiff/targets/timer.h>
 #include <opdiff/targets/worker/channel.h>
 #include <opdiff/targets/worker/worker.h>
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 
 #include <cfenv>
 #include <cstdio>
@@ -45,7 +47,20 @@ json snapshot_json(Snapshot snapshot) {
   return {{"facts", snapshot.facts}, {"files", files}};
 }
 
-void answer(const Channel& channel, const std::vector<OwnKernel>& kernels) {
+/// Cores differ in speed, and two workers would each keep to their own. The thread is not held
+/// there, since the kernel's threads would inherit that.
+void move_to(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || core == sched_getcpu() || sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
+      !CPU_ISSET(core, &allowed))
+    return;
+  cpu_set_t one{};
+  CPU_SET(core, &one);
+  sched_setaffinity(0, sizeof one, &one);
+  sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+void answer(const Channel& channel, const std::vector<OwnKernel>& kernels, Timer& timer) {
   const json request = channel.receive();
   const OwnKernel& kernel = kernels.at(request["kernel"]);
   if (request.contains("where")) {
@@ -56,9 +71,20 @@ void answer(const Channel& channel, const std::vector<OwnKernel>& kernels) {
     channel.send(snapshot_json(kernel.inspect ? kernel.inspect() : snapshot_of_process()));
     return;
   }
+  if (request.contains("calls")) {
+    move_to(request["core"]);
+    channel.send(json{{"seconds", timer(request["calls"], request["cache"])}});
+    return;
+  }
+  timer = {};
   Storages storages;
   const Call call = rebuild(request, storages);
   channel.receive(storages);
+  if (request.contains("timer")) {
+    timer = kernel.timer(call);
+    channel.send(json::object());
+    return;
+  }
   const Outcome outcome = kernel.run(call);
   std::fflush(nullptr);  // what the kernel printed, in case its next call is its last
   if (const auto* declined = std::get_if<Unsupported>(&outcome)) {
@@ -87,11 +113,12 @@ void serve(const std::function<std::vector<OwnKernel>(const std::string&, json&)
     json list = json::array();
     const std::vector<OwnKernel> kernels = load(channel.receive_bytes(), list);
     channel.send(json{{"kernels", list}});
+    Timer timer;
     std::fenv_t environment;
     std::fegetenv(&environment);
     for (bool lives = true; lives; std::fesetenv(&environment)) {
       try {
-        answer(channel, kernels);
+        answer(channel, kernels, timer);
       } catch (const KernelFault& fault) {
         lives = fault.process == KernelFault::Process::sound;
         channel.send(json{{"error", fault.finding.message},
@@ -118,10 +145,15 @@ void serve_module(const std::filesystem::path& module, const std::string& target
     std::vector<OwnKernel> kernels;
     for (const Kernel& kernel : load_module(module, target)) {
       list.push_back(kernel_json(kernel));
+      const auto timer = [kernel](const Call& call) {
+        if (kernel.timer) return kernel.timer(call.c, call.inputs, call.outputs);
+        return host_timer(call.inputs, call.outputs, std::bind_front(kernel.run, call.c));
+      };
       kernels.push_back(
           {.run = [run = kernel.run](
                       const Call& call) { return run(call.c, call.inputs, call.outputs); },
-           .inspect = [module] { return snapshot_of_process(module); }});
+           .inspect = [module] { return snapshot_of_process(module); },
+           .timer = timer});
     }
     return kernels;
   });

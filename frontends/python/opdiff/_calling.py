@@ -8,6 +8,7 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Any
 
+from ._clocks import clock_for
 from ._core import Buffer, Call, Crashed, Declined, UsageError
 from ._tensors import (
     Stage,
@@ -20,7 +21,7 @@ from ._tensors import (
 )
 
 Function = Callable[..., Any]
-Answer = list[Buffer | str] | Declined | Crashed | None
+Answer = list[Buffer | str] | float | Declined | Crashed | None
 
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -100,9 +101,12 @@ class Caller:
             "stray writes around a result that the function allocates (it has no parameter out)"
         ]
 
-    def __call__(self, call: Call) -> Answer:
+    def _stage_for(self, call: Call) -> Stage:
         framework = call.framework or ("torch" if call.device else self._framework)
-        stage = stage_on(self._device_for(framework, call.device))
+        return stage_on(self._device_for(framework, call.device))
+
+    def __call__(self, call: Call) -> Answer:
+        stage = self._stage_for(call)
         # Even staging fails once an earlier case has spoilt the device.
         tensors: dict[str, Any] = {}
         if failure := answer_of(
@@ -120,6 +124,34 @@ class Caller:
             return [] if result is None else [to_buffer(each) for each in results]
 
         return answer_of(stage, run)
+
+    def repeater(self) -> Callable[[list[Call], list[tuple[str, Buffer]]], Answer]:
+        """Gives the seconds of some calls, all but the first, in the function alone. Their tensors
+        lie in one memory, which goes to the device once. The inputs that are named are put back
+        after each call."""
+        stage: Stage | None = None
+
+        def run(stage: Stage, calls: list[Call], originals: list[tuple[str, Buffer]]) -> float:
+            sources = {name: stage.tensor(buffer) for name, buffer in originals}
+            inputs = [{n: stage.tensor(b) for n, b in call.inputs} for call in calls]
+            bound = [self._bind(c, stage, each) for c, each in zip(calls, inputs, strict=True)]
+            clock = None
+            for tensors, (args, kwargs, _) in zip(inputs, bound, strict=True):
+                if clock is None:
+                    clock = clock_for(stage, self._function(*args, **kwargs))
+                else:
+                    clock.time(self._function, args, kwargs)
+                for name, source in sources.items():
+                    stage.assign(tensors[name], source)
+            assert clock is not None
+            return clock.seconds()
+
+        def repeat(calls: list[Call], originals: list[tuple[str, Buffer]]) -> Answer:
+            nonlocal stage
+            stage = stage or self._stage_for(calls[0])
+            return answer_of(stage, functools.partial(run, stage, calls, originals))
+
+        return repeat
 
     def _bind(
         self, call: Call, stage: Stage, tensors: dict[str, Any]

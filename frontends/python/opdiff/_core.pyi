@@ -78,8 +78,9 @@ class Declined:
 class Crashed:
     def __init__(self, message: str, spoilt: bool, /) -> None: ...
 
-# A result that is no tensor is the name of its type. None means that the outputs hold the results.
-_Answer: TypeAlias = list[Buffer | str] | Declined | Crashed | None
+# A result that is no tensor is the name of its type. None means that the outputs hold the results,
+# and a number is the seconds of timed calls.
+_Answer: TypeAlias = list[Buffer | str] | float | Declined | Crashed | None
 _TensorFunction: TypeAlias = Callable[[list[tuple[str, Buffer]]], _Answer]
 
 @final

@@ -48,7 +48,8 @@ def is_number(value: object) -> bool:
     return "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].generic)
 
 
-def _synchronize(device: Any) -> None:
+def synchronize(device: Any) -> None:
+    """Waits for a device of torch's."""
     if device.type != "cpu":
         sys.modules["torch"].get_device_module(device).synchronize(device)
 
@@ -61,7 +62,7 @@ def to_buffer(value: Any) -> Buffer | str:
     if name is None:
         return f"a tensor of dtype {value.dtype}"
     if is_torch(value):
-        _synchronize(value.device)
+        synchronize(value.device)
         tensor = value.detach().cpu().resolve_neg()
         return wrap(tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.itemsize}")), name)
     import numpy as np
@@ -75,6 +76,8 @@ def to_buffer(value: Any) -> Buffer | str:
 
 class NumPy:
     """Gives one call its arrays."""
+
+    device = None
 
     def dtype(self, name: str) -> Any:
         """The framework's dtype for one of opdiff's names."""
@@ -96,6 +99,10 @@ class NumPy:
             buffer.shape, dtype, buffer.memory(), buffer.offset * dtype.itemsize, strides
         )
 
+    def assign(self, tensor: Any, source: Any) -> None:
+        """Copies the elements."""
+        tensor[...] = source
+
     def finish(self) -> None:
         """Makes the buffers hold what was written to the tensors."""
 
@@ -112,7 +119,7 @@ class Torch:
         import torch
 
         self._torch: Any = torch
-        self._device = device
+        self.device = device
         self._memory: dict[int, tuple[Any, Any, list[tuple[int, int]]]] = {}
 
     def dtype(self, name: str) -> Any:
@@ -126,18 +133,21 @@ class Torch:
         return memory.as_strided(buffer.shape, buffer.strides, buffer.offset)
 
     def _copy(self, host: Any, extents: list[tuple[int, int]]) -> Any:
-        if len(extents) == 1 or self._device.type == "cpu":
-            return host.to(self._device)
+        if len(extents) == 1 or self.device.type == "cpu":
+            return host.to(self.device)
         try:
-            there = self._torch.empty_like(host, device=self._device)
+            there = self._torch.empty_like(host, device=self.device)
         except RuntimeError as error:
             raise Unsupported("the device has no room for offsets past 2^31") from error
         for start, end in extents:
             there[start:end].copy_(host[start:end])
         return there
 
+    def assign(self, tensor: Any, source: Any) -> None:
+        tensor.detach().copy_(source)
+
     def finish(self) -> None:
-        _synchronize(self._device)
+        synchronize(self.device)
         for host, there, extents in self._memory.values():
             for start, end in extents if there is not host else []:
                 host[start:end].copy_(there[start:end])
@@ -146,7 +156,7 @@ class Torch:
         # A function may have gone to the GPU by itself.
         cuda = self._torch.cuda
         try:
-            _synchronize(self._device)
+            synchronize(self.device)
             if cuda.is_initialized():
                 cuda.synchronize()
         except Exception:

@@ -58,10 +58,13 @@ Outcome multiply(const Library& library, const Gemm& gemm, const CublasProblem& 
 
   const auto alpha = static_cast<float>(gemm.alpha);
   const auto beta = static_cast<float>(gemm.beta);
-  const cublasStatus_t status = cublasLtMatmul(
-      library.handle.get(), problem.operation.get(), &alpha, problem.a, problem.a_layout.get(),
-      problem.b, problem.b_layout.get(), &beta, problem.d, problem.d_layout.get(), problem.d,
-      problem.d_layout.get(), &choice.algo, library.workspace.get(), workspace_bytes, nullptr);
+  const cublasStatus_t status = [&] {
+    const Timed timed;
+    return cublasLtMatmul(library.handle.get(), problem.operation.get(), &alpha, problem.a,
+                          problem.a_layout.get(), problem.b, problem.b_layout.get(), &beta,
+                          problem.d, problem.d_layout.get(), problem.d, problem.d_layout.get(),
+                          &choice.algo, library.workspace.get(), workspace_bytes, nullptr);
+  }();
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return declined("cublasLtMatmul");
   check(status, "cublasLtMatmul");
   return Computed{details_of(choice.algo)};
@@ -103,19 +106,25 @@ void opdiff_add_kernels(std::string_view target, std::vector<opdiff::Kernel>& ke
       return cublas_scaled_claims(path, capability);
     };
   }
-  const auto run = [reduction, library = open_library()](const Case& c, const Tensors& inputs,
-                                                         const Tensors& outputs) -> Outcome {
+  const auto call_for = [reduction, library = open_library()](const Case& c) -> DeviceCall {
+    return [=, gemm = read<Gemm>(c)](const Tensors& in, const Tensors& out) {
+      return multiply(*library, gemm, describe(gemm, c.path, reduction, in, out));
+    };
+  };
+  const auto timer = [=](const Case& c, const Tensors& inputs, const Tensors& outputs) {
+    return timer_on(Place::device, with_arranged_scales(read<Gemm>(c), inputs), outputs,
+                    call_for(c));
+  };
+  const auto run = [=](const Case& c, const Tensors& inputs, const Tensors& outputs) -> Outcome {
     const auto gemm = read<Gemm>(c);
     if (const std::optional<Unsupported> declined = screen(gemm, c.path)) return *declined;
-    return on_copies(Place::device, with_arranged_scales(gemm, inputs), outputs,
-                     [&](const Tensors& in, const Tensors& out) {
-                       return multiply(*library, gemm, describe(gemm, c.path, reduction, in, out));
-                     });
+    return on_copies(Place::device, with_arranged_scales(gemm, inputs), outputs, call_for(c));
   };
   kernels.push_back({.op = "gemm",
                      .paths = paths,
                      .claims = claims,
                      .run = run,
                      .deterministic = true,
-                     .identity = identity_of(device)});
+                     .identity = identity_of(device),
+                     .timer = timer});
 }

@@ -165,7 +165,10 @@ Computed AttentionGraph::execute(const Tensors& inputs, const Tensors& outputs) 
   std::int64_t workspace_size = 0;
   require(parts_->graph.get_workspace_size(workspace_size), "get_workspace_size");
   const auto workspace = allocate(Place::device, workspace_size + 1);
-  require(parts_->graph.execute(handle(), pointers, workspace.get()), "execute");
+  {
+    const Timed timed;
+    require(parts_->graph.execute(handle(), pointers, workspace.get()), "execute");
+  }
   check(cudaDeviceSynchronize(), "the kernel");  // before the workspace goes
   std::string engine;
   require(parts_->graph.get_plan_name(engine), "get_plan_name");

@@ -13,24 +13,35 @@ class Graphs {
   explicit Graphs(int capability) : capability_(capability) {}
 
   Outcome run(const Case& c, const Tensors& inputs, const Tensors& outputs) {
-    const std::string key = to_text({c.op, c.path, c.settings});
-    if (!built_.contains(key)) {
-      auto graph = std::make_unique<AttentionGraph>(read<Attention>(c), c.path, capability_);
-      std::optional<Unsupported> refusal = graph->build();
-      built_[key] = {std::move(graph), std::move(refusal)};
-    }
-    const Built& built = built_[key];
+    const Built& built = built_for(c);
     if (built.refusal) return *built.refusal;
-    return on_copies(Place::device, inputs, outputs, [&](const Tensors& in, const Tensors& out) {
-      return built.graph->execute(in, out);
-    });
+    return on_copies(Place::device, inputs, outputs, built.call());
+  }
+
+  Timer timer(const Case& c, const Tensors& inputs, const Tensors& outputs) {
+    const Built& built = built_for(c);
+    if (built.refusal) throw UsageError(built.refusal->reason);
+    return timer_on(Place::device, inputs, outputs, built.call());
   }
 
  private:
   struct Built {
-    std::unique_ptr<AttentionGraph> graph;
+    std::shared_ptr<AttentionGraph> graph;
     std::optional<Unsupported> refusal;
+
+    [[nodiscard]] DeviceCall call() const {
+      return std::bind_front(&AttentionGraph::execute, graph);
+    }
   };
+
+  const Built& built_for(const Case& c) {
+    const std::string key = to_text({c.op, c.path, c.settings});
+    if (!built_.contains(key)) {
+      const auto graph = std::make_shared<AttentionGraph>(read<Attention>(c), c.path, capability_);
+      built_[key] = {graph, graph->build()};
+    }
+    return built_[key];
+  }
 
   int capability_;
   std::map<std::string, Built> built_;
@@ -58,10 +69,12 @@ void opdiff_add_kernels(std::string_view /*target*/, std::vector<opdiff::Kernel>
   device.identity.push_back({"cudnn", cudnn_version()});
   std::vector<std::string> paths = {"bf16", "fp16"};
   if (capability >= 90 && capability < 120) paths.emplace_back("fp8");
+  const auto graphs = std::make_shared<Graphs>(capability);
   kernels.push_back({.op = "attention",
                      .paths = paths,
                      .claims = [=](const Path& path) { return cudnn_claims(path, capability); },
-                     .run = std::bind_front(&Graphs::run, std::make_shared<Graphs>(capability)),
+                     .run = std::bind_front(&Graphs::run, graphs),
                      .max_shapes = 24,  // each is compiled
-                     .identity = device.identity});
+                     .identity = device.identity,
+                     .timer = std::bind_front(&Graphs::timer, graphs)});
 }

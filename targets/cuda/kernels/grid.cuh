@@ -31,6 +31,7 @@ void launch_on_device(Index threads, Body body) {
 /// Calls `body(thread)` for whole blocks, so for some threads past `threads` too, in either place.
 template <class Body>
 void launch_grid(Place place, Index threads, const Body& body) {
+  const Timed timed;
   if (place == Place::device) {
     launch_on_device(threads, body);
     return;

@@ -9,6 +9,14 @@ namespace {
 
 template <class Op>
 Kernel kernel(Place place, const Device& device, const std::vector<std::string>& paths) {
+  const auto call_for = [=](const Case& c) -> DeviceCall {
+    return [place, op = read<Op>(c), path = c.path](const Tensors& in, const Tensors& out) {
+      return launch(place, op, path, in, out);
+    };
+  };
+  const auto timer = [=](const Case& c, const Tensors& inputs, const Tensors& outputs) {
+    return timer_on(place, inputs, outputs, call_for(c));
+  };
   const auto run = [=](const Case& c, const Tensors& inputs, const Tensors& outputs) -> Outcome {
     // RoPE and attention compute in fp32, which suits any path; the GEMM needs its operands'
     // format.
@@ -22,9 +30,7 @@ Kernel kernel(Place place, const Device& device, const std::vector<std::string>&
         return Unsupported{"takes scales of whole tensors only"};
     }
     if (!takes) return Unsupported{"has no kernel for " + std::string(c.path.name)};
-    return on_copies(place, inputs, outputs, [&](const Tensors& in, const Tensors& out) {
-      return launch(place, read<Op>(c), c.path, in, out);
-    });
+    return on_copies(place, inputs, outputs, call_for(c));
   };
   return {.op = std::string(Op::name),
           .paths = paths,
@@ -32,7 +38,8 @@ Kernel kernel(Place place, const Device& device, const std::vector<std::string>&
           .run = run,
           .deterministic = true,
           .reentrant = place == Place::host,
-          .identity = device.identity};
+          .identity = device.identity,
+          .timer = timer};
 }
 
 }  // namespace
