@@ -15,7 +15,7 @@ include(cmake/folders.cmake)
 include(cmake/cuda.cmake)
 
 # Lowest floor first; docs/architecture.md has the picture.
-foreach(folder core identity ops reference fixtures tolerance targets check jobs report
+foreach(folder core identity ops report reference fixtures tolerance targets check jobs
                frontends/cli frontends/gtest)
   add_subdirectory(${folder})
 endforeach()

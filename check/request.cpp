@@ -1,4 +1,5 @@
 // Turns a request into a plan: which kernels, held to which statements, on which paths and cases.
+#include <opdiff/check/calibrated.h>
 #include <opdiff/check/own.h>
 #include <opdiff/check/run.h>
 #include <opdiff/core/lists.h>
@@ -120,6 +121,7 @@ class PlanMaker {
         return contains(entries_for(*section.op), range.name, &Range::name);
       });
     }
+    if (!request_.tolerance.empty()) apply_tolerance(request_.tolerance, plan_);
     return std::move(plan_);
   }
 

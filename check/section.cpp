@@ -140,8 +140,9 @@ Section conclude(const SectionPlan& plan, std::vector<CaseResult> results) {
   section.options = plan.options;
   section.results = std::move(results);
   section.causes = causes_of(section.results, plan.op->fixtures);
-  section.verdict =
-      note_gaps(plan, section) || !plan.complete ? Verdict::unjudged : Verdict::passed;
+  section.verdict = (!plan.is_shard && note_gaps(plan, section)) || !plan.complete
+                        ? Verdict::unjudged
+                        : Verdict::passed;
   if (!section.causes.empty()) section.verdict = Verdict::failed;
   for (const auto* gaps : {&plan.gaps, &plan.kernel.not_covered})
     section.not_covered.insert(section.not_covered.end(), gaps->begin(), gaps->end());

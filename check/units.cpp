@@ -119,6 +119,8 @@ std::vector<Unit> units_of(const std::string& target, std::string_view statement
         request.tier = parse_tier(only_value(entry));
       } else if (entry.name == "seed") {
         request.seed = parse_seed(only_value(entry));
+      } else if (entry.name == "tolerance") {
+        request.tolerance = only_value(entry);
       } else if (entry.name == "suite") {
         request.suite = only_value(entry);
       } else {

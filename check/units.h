@@ -19,8 +19,9 @@ struct Unit {
 std::vector<Unit> split_into_units(const Plan& plan);
 
 /// The units of a function with a statement's text, for a caller that cannot take an exception: if
-/// the statement is wrong, one unit throws why. It may also have tier=, seed= and suite=; the
-/// variables OPDIFF_TIER and OPDIFF_SEED replace the first two. `op` is as for `make_plan`.
+/// the statement is wrong, one unit throws why. It may also have tier=, seed=, suite= and
+/// tolerance=; the variables OPDIFF_TIER and OPDIFF_SEED replace the first two. `op` is as for
+/// `make_plan`.
 std::vector<Unit> units_of(const std::string& target, std::string_view statement,
                            const std::function<Outcome(const Call&)>& run, const Operator* op);
 

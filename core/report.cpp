@@ -2,6 +2,8 @@
 
 #include <opdiff/core/lists.h>
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -21,6 +23,21 @@ std::string Invariance::summary() const {
     return "invariant to batch size and padding in " + counted(comparisons, "comparison");
   return "not invariant in " + std::to_string(differences) + " of " +
          counted(comparisons, "comparison") + ": " + example;
+}
+
+std::string Distance::summary() const {
+  std::string text =
+      fmt::format("against {}: the same bits in {} of {}", from, identical, counted(cases, "case"));
+  if (largest > 0) {
+    text += fmt::format(
+        "; typically {:.1e} apart, and at most {:.1e} ({}). From fp64, the new is typically {:.1e} "
+        "and the old {:.1e}",
+        between, largest, largest_case, own_error, old_error);
+  }
+  if (at_fault == "unknown") return text + ". It is not known which is at fault";
+  if (at_fault == "neither") return text + ". Neither is at fault";
+  return text +
+         (at_fault == "both" ? ". Both are at fault" : ". The " + at_fault + " kernel is at fault");
 }
 
 std::optional<bool> Report::invariant() const {
@@ -54,7 +71,7 @@ Verdict Report::verdict() const {
     return std::ranges::find(sections, verdict, &Section::verdict) != sections.end();
   };
   if (any(Verdict::failed)) return Verdict::failed;
-  const bool complete = !sections.empty() && !any(Verdict::unjudged);
+  const bool complete = (shard || !sections.empty()) && !any(Verdict::unjudged);
   return complete ? Verdict::passed : Verdict::unjudged;
 }
 

@@ -75,7 +75,9 @@ void add_once(std::vector<std::string>& list, const std::string& item) {
 /// From a line such as "GNU C17 12.2.0 -mtune=generic -O2".
 void add_flags(std::vector<std::string>& flags, const std::string& line) {
   const std::size_t first = line.find(" -");
-  if (first != std::string::npos) add_once(flags, line.substr(first + 1));
+  // The start-up code that the linker adds was built with flags of its own.
+  if (first != std::string::npos && line.find("-fbuilding-libgcc") == std::string::npos)
+    add_once(flags, line.substr(first + 1));
 }
 
 }  // namespace
@@ -96,7 +98,11 @@ ElfNotes read_elf_notes(const std::filesystem::path& file) {
     for (std::size_t at = 0; (at = debug.find("GNU C", at)) != std::string::npos; ++at)
       add_flags(notes.flags, text_at(debug, at));
   }
-  notes.macros = text_at(sections[".opdiff.macros"], 0);
+  std::vector<std::string> macros = split(text_at(sections[".opdiff.macros"], 0), " ");
+  std::erase_if(macros, [](const std::string& word) {
+    return word.ends_with("=0") || word.ends_with('=' + word.substr(0, word.find('=')));
+  });
+  notes.macros = fmt::to_string(fmt::join(macros, " "));
   return notes;
 }
 

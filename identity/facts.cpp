@@ -20,11 +20,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Over the names and contents of its Python files.
-std::string hash_package(const fs::path& folder) {
+/// Over the names and contents of its Python files, none of which may be newer than its stamp.
+std::string hash_package(const LoadedFile& package) {
+  const fs::path folder = package.path;
+  const fs::file_time_type seen(fs::file_time_type::duration(std::stoll(package.stamp)));
   std::set<fs::path> sources;
   for (const fs::path& file : fs::recursive_directory_iterator(folder)) {
-    if (file.extension() == ".py") sources.insert(file);
+    if (file.extension() != ".py" || !fs::is_regular_file(file)) continue;
+    const fs::file_time_type written = fs::last_write_time(file);
+    if (written > seen && written <= fs::file_time_type::clock::now())
+      return std::string(stale_file);
+    sources.insert(file);
   }
   std::string listing;
   for (const fs::path& file : sources)
@@ -34,7 +40,7 @@ std::string hash_package(const fs::path& folder) {
 }
 
 Settings read_facts(const LoadedFile& file) {
-  if (fs::is_directory(file.path)) return {{"sha256", hash_package(file.path)}};
+  if (fs::is_directory(file.path)) return {{"sha256", hash_package(file)}};
   Settings facts = {{"sha256", sha256_of_file(file.path)}};
   const ElfNotes notes = read_elf_notes(file.path);
   // Of a target, that something is unknown is worth saying.
@@ -45,14 +51,17 @@ Settings read_facts(const LoadedFile& file) {
   add("build_id", notes.build_id);
   add("compiler", fmt::format("{:.1000}", fmt::to_string(fmt::join(notes.compilers, "; "))));
   add("flags", fmt::format("{:.4000}", fmt::to_string(fmt::join(notes.flags, " ; "))));
-  if (!notes.macros.empty()) add("macros", notes.macros);
+  if (!notes.macros.empty()) facts.push_back({"macros", notes.macros});
   return facts;
 }
 
 Settings facts_of(const LoadedFile& file) {
   static std::mutex mutex;
   static std::map<std::string, Settings> known;
-  const auto is_stale = [&] { return file.stamp.empty() || stamp_of(file.path) != file.stamp; };
+  const auto is_stale = [&] {
+    return file.stamp.empty() ||
+           (!fs::is_directory(file.path) && stamp_of(file.path) != file.stamp);
+  };
   const std::string key =
       fmt::format("{} {} {}", static_cast<int>(file.role), file.stamp, file.path);
   {

@@ -33,6 +33,9 @@ Snapshot snapshot_of_process(pid_t id);
 /// A program or library that is not running, alone.
 Snapshot snapshot_of_file(const std::filesystem::path& target);
 
+/// Adds Python's modules and packages, other than the target itself.
+Snapshot with_sources(Snapshot snapshot, const std::vector<std::string>& sources);
+
 /// Its facts, then each file's path, hash, build id, compiler and flags. Files are hashed once.
 Settings facts_of(const Snapshot& snapshot);
 /// The kernel's own facts, then its snapshot's.

@@ -127,7 +127,8 @@ Snapshot own_snapshot(const fs::path& target, bool is_module) {
 std::string stamp_of(const fs::path& file) {
   struct stat status{};
   if (stat(file.c_str(), &status) != 0) return "";
-  if (S_ISDIR(status.st_mode)) return "folder";
+  if (S_ISDIR(status.st_mode))
+    return std::to_string(fs::file_time_type::clock::now().time_since_epoch().count());
   return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
                      status.st_mtim.tv_nsec);
 }
@@ -149,6 +150,16 @@ Snapshot snapshot_of_process(pid_t id) {
   const std::string program = fs::read_symlink(fmt::format("/proc/{}/exe", id), gone);
   const fs::path target = program.substr(0, program.rfind(" (deleted)"));
   return {{}, std::make_shared<Files>(with_target(std::move(files), target))};
+}
+
+Snapshot with_sources(Snapshot snapshot, const std::vector<std::string>& sources) {
+  const auto files = std::make_shared<Files>(*snapshot.files);
+  for (const std::string& source : sources) {
+    if (!contains(*snapshot.files, source, &LoadedFile::path))
+      files->push_back(loaded_file(Role::source, source));
+  }
+  snapshot.files = files;
+  return snapshot;
 }
 
 Snapshot snapshot_of_file(const fs::path& target) {

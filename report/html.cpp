@@ -65,6 +65,8 @@ void add_table(pugi::xml_node body, const Report& report) {
     const pugi::xml_node notes = add_element(row, "td", "", "aside");
     if (const std::optional<Invariance>& invariance = section.invariance)
       add_element(notes, "div", invariance->summary());
+    if (const std::optional<Distance>& distance = section.distance)
+      add_element(notes, "div", distance->summary());
     for (const std::string& gap : section.not_covered)
       add_element(notes, "div", "not covered: " + gap);
   }

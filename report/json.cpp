@@ -7,8 +7,6 @@
 namespace opdiff {
 namespace {
 
-constexpr FileFormat report_format{"opdiff-report", 1};
-
 Json finding_json(const Finding& finding) {
   const auto element_json = [](const WrongElement& element) {
     return Json{{"index", element.index},
@@ -41,6 +39,18 @@ Json invariance_json(const Invariance& invariance) {
   return {{"comparisons", invariance.comparisons},
           {"differences", invariance.differences},
           {"summary", invariance.summary()}};
+}
+
+Json distance_json(const Distance& distance) {
+  return {{"from", distance.from},
+          {"at_fault", distance.at_fault},
+          {"cases", distance.cases},
+          {"identical", distance.identical},
+          {"typical", json_number(distance.between)},
+          {"largest", json_number(distance.largest)},
+          {"largest_case", distance.largest_case},
+          {"new_error", json_number(distance.own_error)},
+          {"old_error", json_number(distance.old_error)}};
 }
 
 Json section_json(const Report& report, const Section& section) {
@@ -76,6 +86,8 @@ Json section_json(const Report& report, const Section& section) {
           {"causes", array_of(section.causes, cause_json)},
           {"not_covered", section.not_covered},
           {"invariance", section.invariance ? invariance_json(*section.invariance) : Json()},
+          {"distance", section.distance ? distance_json(*section.distance) : Json()},
+          {"options", section.options},
           {"closest_share", section.closest_share()},
           {"seconds", section.seconds},
           {"cases", array_of(section.results, case_json)}};
@@ -86,15 +98,23 @@ Json section_json(const Report& report, const Section& section) {
 std::string to_json(const Report& report) {
   Json identity = object_of(facts_of(report.identity));
   identity["threads"] = report.identity.threads;
-  const Json json = {{"verdict", name_of(report.verdict())},
-                     {"passed", report.verdict() == Verdict::passed},
-                     {"tier", report.tier},
-                     {"identity", identity},
-                     {"not_covered", report.not_covered},
-                     {"sections", array_of(report.sections, [&](const Section& section) {
-                        return section_json(report, section);
-                      })}};
-  return json_text(report_format.with(json));
+  const Json json = {
+      {"verdict", name_of(report.verdict())},
+      {"passed", report.verdict() == Verdict::passed},
+      {"tier", report.tier},
+      {"shard", report.shard
+                    ? Json{{"index", report.shard->index + 1},
+                           {"count", report.shard->count},
+                           {"plan", report.plan_hash},
+                           {"program", report.program},
+                           {"reproduce", report.reproduce ? Json(*report.reproduce) : Json()}}
+                    : Json()},
+      {"identity", identity},
+      {"not_covered", report.not_covered},
+      {"sections", array_of(report.sections, [&](const Section& section) {
+         return section_json(report, section);
+       })}};
+  return json_text(FileFormat{report_format, report_version}.with(json));
 }
 
 }  // namespace opdiff

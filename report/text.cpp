@@ -120,6 +120,7 @@ std::string section_text(const Report& report, const Section& section, Colour co
                       again.empty() ? cause.finding.message : again));
   }
   if (section.invariance) text += fmt::format("{}{}\n", indent, section.invariance->summary());
+  if (section.distance) text += fmt::format("{}{}\n", indent, section.distance->summary());
   for (const std::string& gap : section.not_covered) aside("not covered: " + gap);
   return text;
 }
@@ -127,6 +128,9 @@ std::string section_text(const Report& report, const Section& section, Colour co
 std::string summary_text(const Report& report, Colour colour) {
   std::string text = "\n";
   for (const std::string& gap : report.not_covered) text += fmt::format("not covered: {}\n", gap);
+  if (report.shard)
+    text += fmt::format("this is shard {} alone; opdiff merge gives the verdict\n",
+                        report.shard->text());
   double seconds = 0;
   for (const Section& section : report.sections) seconds += section.seconds;
   const auto count = [&](Status status) { return report.count(status); };

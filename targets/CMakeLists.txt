@@ -4,6 +4,9 @@ add_library(opdiff::plugin ALIAS opdiff_plugin)
 set_target_properties(opdiff_plugin PROPERTIES EXPORT_NAME plugin)
 target_include_directories(opdiff_plugin INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/plugin/include> $<INSTALL_INTERFACE:include>)
+# So that a report can say how the plugin was built.
+target_compile_options(opdiff_plugin INTERFACE
+  "$<$<AND:$<OR:$<COMPILE_LANG_AND_ID:C,GNU,Clang>,$<COMPILE_LANG_AND_ID:CXX,GNU,Clang>>,$<NOT:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,OBJECT_LIBRARY>>>:-frecord-gcc-switches>")
 install(DIRECTORY plugin/include/ DESTINATION include)
 
 opdiff_folder(targets

@@ -61,6 +61,9 @@ std::vector<TargetEntry> make_entries() {
                        "that GPU's tensor-core arithmetic, on the CPU",
                        [gpu] { return emulated::kernels(gpu); }});
   }
+  entries.push_back({"emulated:h100-unpromoted",
+                     "its FP8 GEMM, with sums that never leave the tensor core",
+                     [] { return emulated::unpromoted_kernels(Gpu::h100); }});
   for (const variants::Specimen& specimen : all_specimens()) {
     entries.push_back(
         {specimen.name, specimen.summary, [&specimen] { return std::vector{specimen.kernel}; }});

@@ -14,6 +14,10 @@ void add_settings(Command& command, Request& request);
 /// Adds those three, and --case.
 void add_selection(Command& command, Request& request);
 
+Option add_tolerance(Command& command, Request& request);
+/// Adds --shard, which also completes the names of the output's files. Call it after `add_output`.
+const std::optional<Shard>& add_shard(Command& command, Output& output);
+
 /// The files that a request reads, for `Output::check`.
 std::vector<std::string> files_of(const Request& request);
 

@@ -1,12 +1,17 @@
 // The commands that judge cases: here and now, from files, or from a recording.
 #include "commands.h"
 
+#include <opdiff/check/calibrated.h>
 #include <opdiff/core/disk.h>
 #include <opdiff/jobs/exchange/exchange.h>
 #include <opdiff/jobs/recording/recording.h>
+#include <opdiff/jobs/shards/shards.h>
+#include <opdiff/jobs/signoff/migration.h>
+#include <opdiff/jobs/signoff/subject.h>
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <filesystem>
 
 namespace opdiff::cli {
@@ -14,7 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Verdict judge(Plan plan, const Output& output) {
+Verdict judge(Plan plan, const Output& output, const std::optional<Shard>& shard = {}) {
+  if (shard) keep_shard(*shard, plan);
   plan.report.program = output.program;
   return output.publish(run(plan, output.observer(plan.report)));
 }
@@ -23,10 +29,23 @@ void add_run_itself(Command command) {
   auto& request = command.keep<Request>();
   add_targets(command, request);
   add_selection(command, request);
-  const Output& output = add_output(command);
+  add_tolerance(command, request);
+  auto& old = command.keep<std::string>();
+  command.value("--against", "TARGET|DIR",
+                "Judge the old kernel too, and say how far apart the two are", old);
+  Output& output = add_output(command);
+  const std::optional<Shard>& shard = add_shard(command, output);
   command.does([&] {
     output.check(files_of(request));
-    return judge(make_plan(request), output);
+    if (!old.empty()) {
+      output.check(files_of({.targets = {old}}));
+      if (shard) throw UsageError("--against excludes --shard");
+      return output.publish(
+          run_against(request, old, output.program, std::bind_front(&Output::observer, &output)));
+    }
+    return judge(std::ranges::any_of(request.targets, names_a_folder) ? plan_subjects(request)
+                                                                      : make_plan(request),
+                 output, shard);
   });
 }
 
@@ -57,13 +76,20 @@ void add_check(Command command) {
   auto& folder = command.keep<std::string>();
   command.word("folder", "The folder that export wrote", folder).require();
   command.list("--case", "TEXT", "Judge this case alone", request.cases);
-  const Output& output = add_output(command);
+  add_tolerance(command, request);
+  Output& output = add_output(command);
+  const std::optional<Shard>& shard = add_shard(command, output);
   command.does([&] {
     output.check({folder + "/manifest.json", request.tolerance});
     Plan plan = plan_check(folder, request.cases);
+    std::string words = shell_word(folder);
+    if (!request.tolerance.empty()) {
+      apply_tolerance(request.tolerance, plan);
+      words += " --tolerance " + shell_word(request.tolerance);
+    }
     plan.report.reproduce =
-        fmt::format("{} check {} --case {{}}", shell_word(output.program), shell_word(folder));
-    return judge(plan, output);
+        fmt::format("{} check {} --case {{}}", shell_word(output.program), words);
+    return judge(plan, output, shard);
   });
 }
 
@@ -115,6 +141,18 @@ void add_replay(Command command) {
   });
 }
 
+void add_merge(Command command) {
+  auto& files = command.keep<Command::Words>();
+  command.words("files", "The JSON report of each shard", files).require();
+  const Output& output = add_output(command);
+  command.does([&] {
+    output.check(files);
+    const Report report = merge_reports(files);
+    std::ranges::for_each(report.sections, output.observer(report).on_section);
+    return output.publish(report);
+  });
+}
+
 }  // namespace
 
 void add_run(Command& opdiff) {
@@ -123,6 +161,7 @@ void add_run(Command& opdiff) {
   add_check(opdiff.subcommand("check", "Judge the outputs that came back for them"));
   add_record(opdiff.subcommand("record", "Judge a few cases, and save their outputs"));
   add_replay(opdiff.subcommand("replay", "Judge saved outputs again"));
+  add_merge(opdiff.subcommand("merge", "Join the reports of a run's shards"));
 }
 
 }  // namespace opdiff::cli

@@ -1,6 +1,8 @@
 // The options that choose kernels and cases.
 #include "commands.h"
 
+#include <filesystem>
+
 namespace opdiff::cli {
 
 void add_targets(Command& command, Request& request) {
@@ -39,10 +41,36 @@ void add_selection(Command& command, Request& request) {
   for (const Option& option : of_suites) cases.exclude(option);
 }
 
+Option add_tolerance(Command& command, Request& request) {
+  return command.value("--tolerance", "FILE", "Widen the limits as opdiff calibrate measured",
+                       request.tolerance);
+}
+
+const std::optional<Shard>& add_shard(Command& command, Output& output) {
+  auto& shard = command.keep<std::optional<Shard>>();
+  command.value(
+      "--shard", "I/N", "Run one share of N; slurm, mpi or auto take it from the launcher",
+      [&](const std::string& text) {
+        const std::string number = std::to_string(shard.emplace(parse_shard(text)).index + 1);
+        for (std::string* file : {&output.json, &output.junit, &output.html}) {
+          const std::size_t place = file->find("{shard}");
+          if (place != std::string::npos) {
+            file->replace(place, std::string_view("{shard}").size(), number);
+          } else if (text.find('/') == std::string::npos && !file->empty() && *file != "-") {
+            // Every task has the same command line, and would write the same file.
+            file->insert(file->size() - std::filesystem::path(*file).extension().string().size(),
+                         "-" + number);
+          }
+        }
+      });
+  return shard;
+}
+
 std::vector<std::string> files_of(const Request& request) {
   std::vector<std::string> files = {request.suite, request.tolerance};
   for (const std::string& target : request.targets) {
-    if (target.find('.') != std::string::npos) files.push_back(target.substr(0, target.rfind(':')));
+    const std::string file = target.substr(0, target.rfind(':'));
+    if (std::filesystem::is_regular_file(file)) files.push_back(file);
   }
   return files;
 }

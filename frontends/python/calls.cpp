@@ -1,6 +1,7 @@
 #include "calls.h"
 
 #include <opdiff/core/view.h>
+#include <opdiff/identity/identity.h>
 #include <opdiff/targets/timer.h>
 
 namespace opdiff::python {
@@ -156,6 +157,22 @@ std::function<bool(const Arguments&)> as_condition(nb::object function) {
     const nb::gil_scoped_acquire lock;
     return nb::cast<bool>((*held)(dictionary_of(arguments, true), dictionary_of(arguments, false)));
   };
+}
+
+std::function<Snapshot()> as_inspector(nb::object function) {
+  const auto inspect = [held = shared(std::move(function))] {
+    using Facts = std::vector<std::pair<std::string, std::string>>;
+    const nb::gil_scoped_acquire lock;
+    const nb::object found = (*held)();
+    const auto own = nb::cast<std::string>(found[0]);
+    Snapshot snapshot =
+        with_sources(snapshot_of_process(own), nb::cast<std::vector<std::string>>(found[1]));
+    for (const auto& [name, value] : nb::cast<Facts>(found[2]))
+      snapshot.facts.push_back({name, value});
+    return snapshot;
+  };
+  inspect();
+  return inspect;
 }
 
 void heed_signals() {

@@ -38,6 +38,9 @@ std::function<bool(const Arguments&)> as_condition(nb::object function);
 /// Throws `RunStopped` after Ctrl-C.
 void heed_signals();
 
+/// It is asked once at the start, so that a source that is edited later shows as stale.
+std::function<Snapshot()> as_inspector(nb::object function);
+
 void bind_calls(nb::module_& module);
 
 }  // namespace opdiff::python

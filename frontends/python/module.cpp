@@ -84,16 +84,18 @@ void bind_kernels(nb::module_& module) {
       .def(
           "__init__",
           [](OwnKernel* self, Statement statement, nb::object run,
-             std::optional<std::vector<std::string>> receives,
-             std::vector<std::string> not_covered) {
+             std::optional<std::vector<std::string>> receives, std::vector<std::string> not_covered,
+             nb::object inspect) {
             new (self) OwnKernel{std::move(statement),
                                  as_kernel(run),
                                  std::move(receives),
                                  {},
                                  std::move(not_covered)};
+            self->inspect = as_inspector(std::move(inspect));
             self->timer = as_timer(std::move(run));
           },
-          nb::arg("statement"), nb::arg("run"), nb::arg("receives").none(), nb::arg("not_covered"))
+          nb::arg("statement"), nb::arg("run"), nb::arg("receives").none(), nb::arg("not_covered"),
+          nb::arg("inspect"))
       .def("isolated",
            [](const OwnKernel& self, const std::string& python, const nb::bytes& payload) {
              const std::string bytes(payload.c_str(), payload.size());
@@ -119,11 +121,13 @@ void bind_plans(nb::module_& module) {
   nb::class_<Plan>(module, "Plan")
       .def("__init__",
            [](Plan* self, const std::string& name, const OwnKernel& kernel, std::string_view tier,
-              std::string_view seed, std::string suite, std::vector<std::string> cases) {
+              std::string_view seed, std::string suite, std::string tolerance,
+              std::vector<std::string> cases) {
              const Request request{.tier = parse_tier(tier),
                                    .seed = parse_seed(seed),
                                    .cases = std::move(cases),
-                                   .suite = std::move(suite)};
+                                   .suite = std::move(suite),
+                                   .tolerance = std::move(tolerance)};
              new (self) Plan(make_plan(request, name, {kernel}));
              self->report.reproduce = "opdiff.check(..., case={})";
            })

@@ -32,4 +32,13 @@ std::vector<Kernel> kernels(Gpu gpu) {
   return cpu::matrix_kernels([gpu](const Path& path) { return machine_of(gpu, path); });
 }
 
+std::vector<Kernel> unpromoted_kernels(Gpu gpu) {
+  const Path& path = find_path("fp8-fast-accum");
+  std::vector<Kernel> all =
+      cpu::matrix_kernels([gpu, &path](const Path&) { return machine_of(gpu, path); });
+  std::erase_if(all, [](const Kernel& kernel) { return kernel.op != Gemm::name; });
+  all[0].paths = {std::string(path.name)};
+  return all;
+}
+
 }  // namespace opdiff::emulated

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from ._calling import Caller, Function, name_of
 from ._core import Kernel, Plan, UsageError
+from ._identity import inspector
 from ._report import Report
 from ._statements import statement_of
 from ._tensors import usual_framework
@@ -24,14 +25,15 @@ def kernel(op: str, /, **statement: Any) -> Callable[[_F], _F]:
     return attach
 
 
-def kernel_of(function: Function, op: str, keywords: Mapping[str, Any]) -> Kernel:
+def kernel_of(function: Function, op: str, keywords: Mapping[str, Any], file: str = "") -> Kernel:
     """With no `op`, that of the attached statement, if there is one."""
     own_op, attached = getattr(function, "__dict__", {}).get("__opdiff__", (op, {}))
     if op and op != own_op:
         raise UsageError(f"{name_of(function)} states that it is {own_op}, not {op}")
     caller = Caller(function)
+    statement = statement_of(own_op, {**attached, **keywords})
     return Kernel(
-        statement_of(own_op, {**attached, **keywords}), caller, caller.receives, caller.not_covered
+        statement, caller, caller.receives, caller.not_covered, inspector(function, file)
     )
 
 
@@ -43,6 +45,7 @@ def plan(
     tier: str = "quick",
     seed: int = 0,
     suite: str | os.PathLike[str] | None = None,
+    tolerance: str | os.PathLike[str] | None = None,
     case: str | Sequence[str] = (),
     isolate: bool = False,
     **statement: Any,
@@ -58,7 +61,7 @@ def plan(
 
         own = own.isolated(sys.executable, pack(function, usual_framework()))
     cases = [case] if isinstance(case, str) else list(case)
-    return Plan(name_of(function), own, str(tier), str(seed), os.fspath(suite or ""), cases)
+    return Plan(name_of(function), own, str(tier), str(seed), os.fspath(suite or ""), os.fspath(tolerance or ""), cases)
 
 
 def check(
@@ -70,6 +73,7 @@ def check(
     tier: Literal["quick", "full"] = "quick",
     seed: int = 0,
     suite: str | os.PathLike[str] | None = None,
+    tolerance: str | os.PathLike[str] | None = None,
     case: str | Sequence[str] = (),
     isolate: bool = False,
     **statement: Any,
@@ -86,6 +90,7 @@ def check(
         tier: "full" has more shapes and inputs.
         seed: Changes the input bits.
         suite: A TOML file of statements and a model's shapes.
+        tolerance: A file that `opdiff calibrate` wrote.
         case: The text of a case to run in place of the suite.
         isolate: Runs it in a worker process, so that a crash or a hang costs one case.
         **statement: Sizes and options, of which a list is swept; and `multiple_of`, `where`,
@@ -102,6 +107,7 @@ def check(
         tier=tier,
         seed=seed,
         suite=suite,
+        tolerance=tolerance,
         case=case,
         isolate=isolate,
         **statement,

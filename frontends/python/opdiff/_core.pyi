@@ -98,6 +98,7 @@ class Kernel:
         run: Callable[[Call], _Answer],
         receives: Sequence[str] | None,
         not_covered: Sequence[str],
+        inspect: Callable[[], tuple[str, list[str], list[tuple[str, str]]]],
     ) -> None: ...
     def isolated(self, python: str, payload: bytes, /) -> Kernel: ...
 
@@ -115,7 +116,7 @@ class Unit:
 @final
 class Plan:
     def __init__(
-        self, name: str, kernel: Kernel, tier: str, seed: str, suite: str, cases: Sequence[str], /
+        self, name: str, kernel: Kernel, tier: str, seed: str, suite: str, tolerance: str, cases: Sequence[str], /
     ) -> None: ...
     def units(self) -> list[Unit]: ...
     def run(self) -> Report: ...

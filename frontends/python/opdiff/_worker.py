@@ -12,6 +12,7 @@ from typing import Any
 from ._calling import Caller, Function, name_of
 from ._check import kernel_of
 from ._core import Kernel, Statement, UsageError, serve
+from ._identity import inspector
 
 
 def pack(function: Function, framework: str) -> bytes:
@@ -49,7 +50,8 @@ def pack(function: Function, framework: str) -> bytes:
 def _unpack(payload: bytes) -> Kernel:
     stream = io.BytesIO(payload)
     sys.path[:], framework = pickle.load(stream)
-    return Kernel(Statement(""), Caller(pickle.load(stream), framework), None, [])
+    function = pickle.load(stream)
+    return Kernel(Statement(""), Caller(function, framework), None, [], inspector(function))
 
 
 def _import(target: str) -> Kernel:
@@ -70,7 +72,7 @@ def _import(target: str) -> Kernel:
             if callable(v) and getattr(v, "__module__", "") == stem
         ]
         raise UsageError(f"it has no function '{name}'; choose from: {', '.join(own) or 'none'}")
-    return kernel_of(getattr(module, name), "", {})
+    return kernel_of(getattr(module, name), "", {}, spec.origin or file)
 
 
 def main(target: str) -> None:

@@ -63,10 +63,22 @@ typedef struct opdiff_kernels {
 /* The one function that a plugin exports. */
 __attribute__((visibility("default"))) const opdiff_kernels* opdiff_plugin(void);
 
+/* What the compiler's own macros say of its flags, for a plugin that records no others. A macro
+ * that is not defined expands to its name. */
+#define OPDIFF_TEXT(text) #text
+#define OPDIFF_SAW(macro) " " #macro "=" OPDIFF_TEXT(macro)
+#define OPDIFF_MACROS                                                          \
+  OPDIFF_SAW(__OPTIMIZE__)                                                     \
+  OPDIFF_SAW(__FAST_MATH__)                                                    \
+  OPDIFF_SAW(__FINITE_MATH_ONLY__) OPDIFF_SAW(__ASSOCIATIVE_MATH__)            \
+      OPDIFF_SAW(__RECIPROCAL_MATH__) OPDIFF_SAW(__FMA__) OPDIFF_SAW(__AVX2__) \
+          OPDIFF_SAW(__AVX512F__) OPDIFF_SAW(NDEBUG)
+
 /* Defines it: OPDIFF_PLUGIN({"gemm path=fp32", my_gemm}, {"rope path=fp32 pairing=half", my_rope})
  */
 #define OPDIFF_PLUGIN(...)                                                                       \
   const opdiff_kernels* opdiff_plugin(void) {                                                    \
+    __attribute__((used, section(".opdiff.macros"))) static const char macros[] = OPDIFF_MACROS; \
     static const opdiff_kernel list[] = {__VA_ARGS__};                                           \
     static const opdiff_kernels all = {OPDIFF_PLUGIN_VERSION, sizeof list / sizeof *list, list}; \
     return &all;                                                                                 \
