@@ -1,5 +1,7 @@
 #include <opdiff/ops/fields.h>
 
+#include <opdiff/ops/number.h>
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -52,6 +54,13 @@ Field optional_field(std::string_view name, std::optional<Type>& value, std::str
 }
 
 }  // namespace
+
+double parse_real(std::string_view name, std::string_view text, double least, double most) {
+  double value = 0;
+  if (parse_whole_text(text, value) && value >= least && value <= most) return value;
+  throw UsageError(
+      fmt::format("{} must be a number from {:g} to {:g}, not '{}'", name, least, most, text));
+}
 
 Index parse_integer(std::string_view name, std::string_view text, Index least, Index most) {
   Index value = 0;

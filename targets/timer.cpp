@@ -3,10 +3,13 @@
 #include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
 
-#include <unistd.h>
+#include <fmt/format.h>
+#include <sched.h>
 
 #include <cstring>
+#include <fstream>
 #include <map>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -88,7 +91,26 @@ Timed::~Timed() {
   idle_clock = clock_;
 }
 
-std::size_t past_host_caches() { return 2 * std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 32L << 20); }
+// In a virtual machine, sysconf gives the caches of the whole host.
+std::size_t past_host_caches() {
+  static const std::size_t bytes = [] {
+    cpu_set_t allowed{};
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    std::set<std::string> seen;
+    std::size_t total = 0;
+    for (int core = 0; core < CPU_SETSIZE; ++core) {
+      if (!CPU_ISSET(core, &allowed)) continue;
+      const std::string cache = fmt::format("/sys/devices/system/cpu/cpu{}/cache/index3/", core);
+      std::string sharers;
+      std::size_t kibibytes = 0;
+      std::ifstream(cache + "shared_cpu_list") >> sharers;
+      std::ifstream(cache + "size") >> kibibytes;
+      if (seen.insert(sharers).second) total += kibibytes << 10;
+    }
+    return 2 * std::max<std::size_t>(total, 32 << 20);
+  }();
+  return bytes;
+}
 
 Rotation::Rotation(const Tensors& inputs, const Tensors& outputs, std::size_t bytes) {
   // An output that lies in an input shares its place.
