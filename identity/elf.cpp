@@ -45,6 +45,16 @@ class Sections {
     return "";
   }
 
+  std::vector<std::string> starting(const std::vector<std::string>& starts) {
+    std::vector<std::string> contents;
+    for (const Elf64_Shdr& section : all_) {
+      const std::string name = text_at(names_, section.sh_name);
+      if (std::ranges::any_of(starts, [&](const auto& start) { return name.starts_with(start); }))
+        contents.push_back(read(section));
+    }
+    return contents;
+  }
+
  private:
   std::string read(std::uint64_t offset, std::uint64_t size) {
     std::string bytes(std::min<std::uint64_t>(size, 1 << 26), '\0');
@@ -104,6 +114,11 @@ ElfNotes read_elf_notes(const std::filesystem::path& file) {
   });
   notes.macros = fmt::to_string(fmt::join(macros, " "));
   return notes;
+}
+
+std::vector<std::string> elf_sections(const std::filesystem::path& file,
+                                      const std::vector<std::string>& starts) {
+  return Sections(file).starting(starts);
 }
 
 std::vector<std::string> needed_libraries(const std::filesystem::path& file) {
