@@ -6,6 +6,6 @@ opdiff_folder(jobs
           signoff/study.cpp signoff/subject.cpp signoff/verify.cpp
   ABOVE check report
   USES nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
-foreach(job gate quality regression trace)
+foreach(job gate identity quality regression trace)
   add_subdirectory(${job})
 endforeach()

@@ -1,0 +1,131 @@
+// Triton's entries. Its key holds the source of the kernel and of what that calls, the globals that
+// they name, Triton's own files, ptxas's version, the options, and the external libraries.
+#include <opdiff/core/json.h>
+#include <opdiff/core/lists.h>
+#include <opdiff/identity/jit/entry.h>
+
+#include <fmt/format.h>
+
+#include <map>
+#include <sstream>
+
+namespace opdiff::jit {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view group_prefix = "__grp__";
+
+void add_once(Dependencies& files, const Dependency& file) {
+  if (!contains(files, file)) files.push_back(file);
+}
+
+/// For each file, the lines that IR or PTX says it came from, as in loc("/kernels.py":4:1).
+std::map<std::string, std::set<std::size_t>> places_in(const std::string& ir) {
+  std::map<std::string, std::set<std::size_t>> places;
+  for (std::size_t end = 0; (end = ir.find(".py\":", end + 1)) != std::string::npos;) {
+    const std::size_t start = ir.rfind('"', end) + 1;
+    places[ir.substr(start, end + 3 - start)].insert(std::strtoul(&ir[end + 5], nullptr, 10));
+  }
+  return places;
+}
+
+std::set<std::string> functions_at(const std::string& text, const std::set<std::size_t>& lines) {
+  std::set<std::string> names;
+  std::string name;
+  std::istringstream stream(text);
+  std::size_t number = 0;
+  for (std::string line; std::getline(stream, line);) {
+    const std::vector<std::string> words = split(line, " \t(");
+    if (words.size() > 1 && words[0] == "def") name = words[1];
+    if (lines.contains(++number) && !name.empty()) names.insert(name);
+  }
+  return names;
+}
+
+/// A constant that is read as `module.NAME` is compiled in, but its value is not in the key.
+void add_module_constants(Dependencies& files, const std::string& text, const std::string& function,
+                          const Process& user) {
+  const std::vector<std::string> all_words = split(text, " \t\r\n,.()");
+  for (const std::string& word :
+       split(definition_in(text, function), " \t\n()[]{},:=+-*/%<>&|^~!@")) {
+    const std::vector<std::string> names = split(word, ".");
+    if (names.size() < 2) continue;
+    std::string module =
+        names[names.size() - (names.back() == "value" && names.size() > 2 ? 3 : 2)];
+    const std::string& constant = *(std::ranges::find(names, module) + 1);
+    for (std::size_t i = 2; i < all_words.size(); ++i) {
+      if (all_words[i - 1] == "as" && all_words[i] == module) module = all_words[i - 2];
+    }
+    for (const std::string& file : user.sources) {
+      if (!file.ends_with('/' + module + ".py") && !file.ends_with('/' + module + "/__init__.py"))
+        continue;
+      if (file.find("/triton/language/") != std::string::npos || !fs::exists(file)) continue;
+      if (definition_in(text_of(file), constant).starts_with(constant))
+        add_once(files, {file, constant});
+    }
+  }
+}
+
+void add_sources(Entry& entry, const std::string& ir, const Process& user) {
+  for (const auto& [named, lines] : places_in(ir)) {
+    // The key holds no path, so this process may have its own copy.
+    const std::string tail = '/' + fs::path(named).filename().string();
+    for (const std::string& file : user.sources) {
+      if (user.sources.contains(named) ? file != named : !file.ends_with(tail)) continue;
+      if (file.find("/triton/language/") != std::string::npos || !fs::exists(file)) continue;
+      const std::string text = text_of(file);
+      for (const std::string& function : functions_at(text, lines)) {
+        add_once(entry.files, {file, function, "", true});
+        add_module_constants(entry.files, text, function, user);
+      }
+    }
+  }
+}
+
+void read_metadata(Entry& entry, const Json& json) {
+  entry.name = json.value("name", entry.binary.stem().string());
+  entry.compiler = "Triton " + json.value("triton_version", "of unknown version");
+  // The rest is what the compiler found, or is allowed, and not what it was told.
+  static const std::vector<std::string> others = split(
+      "hash name target triton_version extern_libs shared tmem_size tensordesc_meta "
+      "global_scratch_size global_scratch_align profile_scratch_size profile_scratch_align "
+      "supported_fp8_dtypes deprecated_fp8_dot_operand_dtypes allowed_dot_input_precisions",
+      " ");
+  for (const auto& [name, value] : json.items()) {
+    const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+    if (!contains(others, name) && !value.is_null() && !text.empty())
+      entry.flags.push_back(fmt::format("{}={}", name, text));
+  }
+  for (const Json& library : json.value("extern_libs", Json::array())) {
+    if (library.is_array()) entry.files.push_back({library.at(1), "", "", true});
+  }
+  if (const Json file = json.value("ir_override", Json()); file.is_string())
+    entry.files.push_back({fs::absolute(file.get<std::string>())});
+}
+
+}  // namespace
+
+std::optional<Entry> read_triton_entry(const fs::path& folder, const Process& user) {
+  // A key is 256 bits, in base 64, 32 or 16.
+  if (!contains(std::vector<std::size_t>{32, 43, 52, 64}, folder.filename().string().size()))
+    return {};
+  for (const fs::path& file : fs::directory_iterator(folder)) {
+    const auto sibling = [&](const char* extension) {
+      return fs::path(file).replace_extension(extension);
+    };
+    const fs::path group = std::string(group_prefix) + sibling(".json").filename().string();
+    if (!is_binary(file) || !fs::exists(folder / group)) continue;
+    Entry entry = entry_of(Cache::triton, file);
+    entry.born = times_of(file).written;
+    read_metadata(entry, parse_json(text_of(sibling(".json"))));
+    const fs::path ir = sibling(fs::exists(sibling(".source")) ? ".source" : ".ttir");
+    if (fs::exists(ir)) add_sources(entry, text_of(ir), user);
+    if (!fs::exists(ir) || places_in(text_of(ir)).empty())
+      entry.obstacle = "it does not say which source it came from";
+    return entry;
+  }
+  return {};
+}
+
+}  // namespace opdiff::jit

@@ -1,0 +1,1 @@
+target_sources(opdiff_jobs PRIVATE describe.cpp diff.cpp)
