@@ -20,7 +20,7 @@ code, pre { font: 13px/1.7 ui-monospace, monospace; white-space: pre-wrap }
 .figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(340px, 100%), 1fr)); gap: 18px; margin-top: 14px }
 figure { margin: 0 } svg { width: 100%; shape-rendering: crispEdges } text { font-size: 12px; fill: #57606a; text-anchor: middle }
 table { border-collapse: collapse; width: 100% } th, td { text-align: left; padding: 3px 10px 3px 0; border-bottom: 1px solid #d0d7de; vertical-align: top }
-section { margin: 18px 0 } section td, section th { font-size: 13px } td { overflow-wrap: break-word } .check { margin: 3px 0 } .check pre { margin: 2px 0 8px 16px } .notable { background: #fff8c5 }
+section { margin: 18px 0 } section td, section th { font-size: 13px } th, td { overflow-wrap: break-word } .check { margin: 3px 0 } .check pre { margin: 2px 0 8px 16px } .notable { background: #fff8c5 }
 @media print { body { margin: 0; font-size: 12px } tr, figure, .check { break-inside: avoid } h2 { break-after: avoid } }
 )";
 

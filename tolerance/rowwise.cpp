@@ -50,8 +50,10 @@ RowTerm rounded_values(const Path& path, bool centres, bool has_residual, double
   const DType dtype = path.storage;
   const auto scale = [=, &format](const Rows& rows) -> Matrix {
     const NormSteps exact = steps(rows);
-    return at_least(format.smallest_normal(), exact.normalised().abs()).rowwise() *
-           exact.weight.row(0).abs();
+    const Matrix weighted = at_least(format.smallest_normal(), exact.normalised().abs()).rowwise() *
+                            exact.weight.row(0).abs();
+    // Before a bias, the product is rounded too.
+    return at_least(centres ? format.smallest_normal() : 0, weighted);
   };
   RowTerm term{"rounded normalised values", narrow, scale, rounding_floor(format.epsilon())};
   term.emulations.push_back(
@@ -104,7 +106,8 @@ Expectations norm_expectations(const Norm& norm, const Path& path, const Signatu
       if (centres) moves.colwise() += Column(exact.input.square().rowwise().mean().sqrt());
       if (centres && in_fp32) moves.colwise() += mean_scales(exact.input);
       moves = at_least(least, moves.colwise() * exact.inverse_roots);
-      return (moves.rowwise() * exact.weight.row(0).abs()).rowwise() + exact.bias.row(0).abs();
+      return at_least(least, moves.rowwise() * exact.weight.row(0).abs()).rowwise() +
+             exact.bias.row(0).abs();
     };
   };
   const auto in = [&](DType dtype) {

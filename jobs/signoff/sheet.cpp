@@ -6,6 +6,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 namespace opdiff {
 namespace {
 
@@ -35,6 +37,7 @@ Part side_by_side(const SignoffRecord& record) {
   part.table.columns = {"kernel",        "verdict", "follows",    "total error",
                         "typical total", "time",    "of the case"};
   for (const SignedSection& section : record.sections) {
+    if (std::ranges::count(record.sections, section.op, &SignedSection::op) < 2) continue;
     const bool has_errors = !section.errors.empty();
     part.table.rows.push_back(
         {title_of(section), std::string(name_of(section.verdict)), section.follows,
@@ -79,7 +82,7 @@ Document sheet_of(SignoffRecord& record) {
   for (const std::string& gap : record.not_covered) method.facts.push_back({"not covered", gap});
   sheet.parts.push_back(method);
   for (const SignedSection& section : record.sections) sheet.parts.push_back(part_on(section));
-  if (record.sections.size() > 1) sheet.parts.push_back(side_by_side(record));
+  if (const Part part = side_by_side(record); !part.table.rows.empty()) sheet.parts.push_back(part);
   sheet.parts.push_back({.heading = "The host", .facts = record.identity, .is_long = true});
   const Settings* shown = nullptr;
   for (const SignedSection& section : record.sections) {

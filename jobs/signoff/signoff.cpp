@@ -21,7 +21,7 @@ namespace {
 
 /// The other families sit at the limits of the formats, where rounding the inputs is most of the
 /// error by design. A budget holds for them only by name.
-constexpr std::array ordinary_families = {Family::normal, Family::same_sign, Family::outliers};
+constexpr std::array ordinary_families = {Family::normal, Family::same_sign};
 
 std::string account_of(const Report& report, const Section& section) {
   const Cause& cause = section.causes[0];

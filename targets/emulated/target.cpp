@@ -33,11 +33,12 @@ std::vector<Kernel> kernels(Gpu gpu) {
 }
 
 std::vector<Kernel> unpromoted_kernels(Gpu gpu) {
-  const Path& path = find_path("fp8-fast-accum");
-  std::vector<Kernel> all =
-      cpu::matrix_kernels([gpu, &path](const Path&) { return machine_of(gpu, path); });
+  std::vector<Kernel> all = cpu::matrix_kernels([gpu](Path path) {
+    path.shortcuts.push_back(Shortcut::narrow_accumulator);
+    return machine_of(gpu, path);
+  });
   std::erase_if(all, [](const Kernel& kernel) { return kernel.op != Gemm::name; });
-  all[0].paths = {std::string(path.name)};
+  all[0].paths = {"fp8-fast-accum"};
   return all;
 }
 

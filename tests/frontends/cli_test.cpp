@@ -77,7 +77,7 @@ TEST_F(Cli, AFailureExitsWithOneAndItsLineReproducesIt) {
 TEST_F(Cli, MistakesExitWithTwoAndNameTheValueAndTheChoices) {
   const std::vector<std::pair<std::string, std::string>> mistakes = {
       {"", "subcommand is required"},
-      {"rnu", "unknown command 'rnu'; choose from: run, list"},
+      {"rnu", "unknown command 'rnu'; choose from: run, export"},
       {"list ops", "unknown list 'ops'; choose from: operators, paths, targets"},
       {"run --target cup", "unknown target 'cup'; choose from: cpu, onednn"},
       {"run --op rop", "unknown operator 'rop'; choose from: rope, gemm, attention"},

@@ -76,7 +76,7 @@ TEST(Recording, ABrokenFileIsRefusedWithItsCause) {
   EXPECT_THAT(refusal([] { read_recording("missing.json"); }),
               HasSubstr("'missing.json': No such file"));
   EXPECT_THAT(refusal([&] { from_text(text.substr(0, 99)); }), HasSubstr("parse error"));
-  EXPECT_THAT(refusal([] { from_text("[]"); }), HasSubstr("it is not a recording"));
+  EXPECT_THAT(refusal([] { from_text("[]"); }), HasSubstr("its format is not opdiff-recording"));
   EXPECT_THAT(refusal_with("\"version\": 1", "\"version\": 2"), HasSubstr("it has version 2"));
   EXPECT_THAT(refusal_with("\"c\": \"", "\"c\": \"00"), HasSubstr("c must be 24 hex digits"));
   Recording doubled = one_case();

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,3 +22,17 @@ def opdiff_command(tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def build_gemm(tmp_path):
+    """Compiles examples/signoff/gemm.c into that folder."""
+    root = Path(__file__).parents[2]
+
+    def build(name, *flags):
+        include, source = root / "targets/plugin/include", root / "examples/signoff/gemm.c"
+        command = ["cc", "-O2", "-shared", "-fPIC", "-I", include, source, *flags, "-o", name]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        return name
+
+    return build

@@ -239,7 +239,7 @@ def test_export_overwrites_nothing(opdiff_command, exported):
     ("change", "words"),
     [
         (lambda text: text[:100], "manifest.json"),
-        (lambda text: "[]", "opdiff export did not write it"),
+        (lambda text: "[]", "its format is not opdiff-cases"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "it has version 2"),
         (lambda text: text.replace("seed=0", "seed=1"), "exported with other inputs"),
     ],

@@ -21,7 +21,7 @@ constexpr std::array<std::string_view, 8> examples = {
     "rmsnorm rows=32 n=4096",
     "layernorm rows=32 n=4096",
     "glu rows=32 n=4096 activation=silu",
-    "moe_combine tokens=32 hidden=512 experts=8 top_k=4"};
+    "moe_combine tokens=32 top_k=4 n=512 slots=128"};
 
 struct Tables {
   std::string kept = "case\toutput\tsource\tspread\tset by\n";

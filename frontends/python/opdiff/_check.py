@@ -32,9 +32,7 @@ def kernel_of(function: Function, op: str, keywords: Mapping[str, Any], file: st
         raise UsageError(f"{name_of(function)} states that it is {own_op}, not {op}")
     caller = Caller(function)
     statement = statement_of(own_op, {**attached, **keywords})
-    return Kernel(
-        statement, caller, caller.receives, caller.not_covered, inspector(function, file)
-    )
+    return Kernel(statement, caller, caller.receives, caller.not_covered, inspector(function, file))
 
 
 def plan(
@@ -61,7 +59,15 @@ def plan(
 
         own = own.isolated(sys.executable, pack(function, usual_framework()))
     cases = [case] if isinstance(case, str) else list(case)
-    return Plan(name_of(function), own, str(tier), str(seed), os.fspath(suite or ""), os.fspath(tolerance or ""), cases)
+    return Plan(
+        name_of(function),
+        own,
+        str(tier),
+        str(seed),
+        os.fspath(suite or ""),
+        os.fspath(tolerance or ""),
+        cases,
+    )
 
 
 def check(

@@ -116,7 +116,15 @@ class Unit:
 @final
 class Plan:
     def __init__(
-        self, name: str, kernel: Kernel, tier: str, seed: str, suite: str, tolerance: str, cases: Sequence[str], /
+        self,
+        name: str,
+        kernel: Kernel,
+        tier: str,
+        seed: str,
+        suite: str,
+        tolerance: str,
+        cases: Sequence[str],
+        /,
     ) -> None: ...
     def units(self) -> list[Unit]: ...
     def run(self) -> Report: ...
