@@ -228,24 +228,14 @@ class Reading {
   const std::vector<Returned>& results_;
 };
 
-}  // namespace
+struct Judged {
+  Evidence evidence;
+  CaseResult result;
+  bool has_its_tensors;
+};
 
-Tensors reference_of(const Operator& op, const Statement& statement, const GivenInputs& inputs) {
-  const std::vector<Returned> no_results;
-  const Reading reading(op.definition, statement, inputs, no_results);
-  statement.layout.require_known({reading.signature});
-  const Tensors all = op.reference(reading.c, reading.inputs);
-  Tensors results;
-  for (const TensorSpec& spec : reading.signature.outputs) {
-    const Tensor& result = all[spec.name];
-    results.assign(spec.name, (is_integer(spec.dtype) ? converted(result, spec.dtype) : result)
-                                  .permute(statement.layout.order_of(spec)));
-  }
-  return results;
-}
-
-Report verify(const Operator& op, const Statement& statement, const GivenInputs& inputs,
-              const std::vector<Returned>& results) {
+Judged judge_results(const Operator& op, const Statement& statement, const GivenInputs& inputs,
+                     const std::vector<Returned>& results) {
   const Stopwatch stopwatch;
   const Reading reading(op.definition, statement, inputs, results);
   const Signature& signature = reading.signature;
@@ -300,9 +290,36 @@ Report verify(const Operator& op, const Statement& statement, const GivenInputs&
   }
   set_status(reading.inputs, essential, expectations, result);
   result.seconds = stopwatch.seconds();
-  Report report = report_on_given("verify", reading.c, std::move(result));
+  return {{reading.c, reading.inputs, outputs}, std::move(result), has_its_tensors};
+}
+
+}  // namespace
+
+Tensors reference_of(const Operator& op, const Statement& statement, const GivenInputs& inputs) {
+  const std::vector<Returned> no_results;
+  const Reading reading(op.definition, statement, inputs, no_results);
+  statement.layout.require_known({reading.signature});
+  const Tensors all = op.reference(reading.c, reading.inputs);
+  Tensors results;
+  for (const TensorSpec& spec : reading.signature.outputs) {
+    const Tensor& result = all[spec.name];
+    results.assign(spec.name, (is_integer(spec.dtype) ? converted(result, spec.dtype) : result)
+                                  .permute(statement.layout.order_of(spec)));
+  }
+  return results;
+}
+
+CaseResult judge_given(const Operator& op, const Statement& statement, const GivenInputs& inputs,
+                       const std::vector<Returned>& results) {
+  return judge_results(op, statement, inputs, results).result;
+}
+
+Report verify(const Operator& op, const Statement& statement, const GivenInputs& inputs,
+              const std::vector<Returned>& results) {
+  auto [evidence, result, has_its_tensors] = judge_results(op, statement, inputs, results);
+  Report report = report_on_given("verify", evidence.c, std::move(result));
   if (has_its_tensors && report.verdict() == Verdict::failed)
-    diagnose(op, {{reading.c, reading.inputs, outputs}}, report.sections[0]);
+    diagnose(op, {evidence}, report.sections[0]);
   report.sections[0].not_covered.emplace_back(
       "no guards applied, since the call had been made already");
   return report;

@@ -18,6 +18,10 @@ struct GivenInputs {
 Report verify(const Operator& op, const Statement& statement, const GivenInputs& inputs,
               const std::vector<Returned>& results);
 
+/// The verdict of `verify` alone, which costs far less than its diagnosis and its report.
+CaseResult judge_given(const Operator& op, const Statement& statement, const GivenInputs& inputs,
+                       const std::vector<Returned>& results);
+
 /// What those inputs are held to: the results in fp64, but for indices and packed codes.
 Tensors reference_of(const Operator& op, const Statement& statement, const GivenInputs& inputs);
 

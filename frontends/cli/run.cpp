@@ -22,7 +22,9 @@ namespace fs = std::filesystem;
 Verdict judge(Plan plan, const Output& output, const std::optional<Shard>& shard = {}) {
   if (shard) keep_shard(*shard, plan);
   plan.report.program = output.program;
-  return output.publish(run(plan, output.observer(plan.report)));
+  const Observer observer = output.observer(plan.report);
+  for (const Section& judged : plan.report.sections) observer.on_section(judged);
+  return output.publish(run(plan, observer));
 }
 
 void add_run_itself(Command command) {

@@ -1,4 +1,5 @@
 #include <opdiff/check/own.h>
+#include <opdiff/check/verify.h>
 #include <opdiff/core/hash.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/jobs/exchange/exchange.h>
@@ -129,11 +130,48 @@ SectionPlan plan_section(const ExportedSection& section, const Files& files) {
   return plan;
 }
 
+Tensors read_inputs(const fs::path& file, const GivenCase& given, const Signature& signature) try {
+  const StoredFile stored = tensor_files().open(file);
+  Tensors inputs;
+  for (const TensorSpec& spec : signature.inputs) {
+    const StoredTensor& tensor = choose_named("input", spec.name, stored.tensors);
+    inputs.assign(spec.name, read_as(tensor, tensor.dtype.value_or(spec.dtype), spec.shape));
+  }
+  if (hash_tensors(inputs) != given.input_hash)
+    throw UsageError("these are not the inputs that were exported");
+  return inputs;
+} catch (const UsageError& error) {
+  throw UsageError(fmt::format("'{}': {}", file.string(), error.what()));
+}
+
+Plan check_given(const fs::path& folder, GivenCase given, const std::vector<fs::path>& files) {
+  if (files.empty())
+    throw UsageError(fmt::format("'{}' has no outputs/{}.*", folder.string(), given.name()));
+  const Operator& op = find_operator(given.c.op);
+  given.c.settings = op.definition.validate(given.c.settings, given.c.path);
+  const Signature signature = op.definition.signature(given.c);
+  signature.require_memory();
+  const Tensors inputs = read_inputs(folder / given.input_file(), given, signature);
+  const TensorSpec& spec = signature.outputs[0];
+  const Tensor result = Tensor::empty(spec.dtype, spec.shape);
+  read_output(files, given.c, {spec.name, result}, true);
+  Statement statement{given.c.op, {std::string(given.c.path.name)}};
+  for (const auto& [name, value] : given.c.settings) statement.set({name, {value}});
+  Plan plan = empty_plan();
+  plan.report.sections = verify(op, statement, {.by_name = inputs}, {{result}}).sections;
+  plan.report.sections[0].target = given.origin;
+  return plan;
+}
+
 }  // namespace
 
 Plan plan_check(const fs::path& folder, const std::vector<std::string>& cases) {
   Manifest manifest = read_manifest(folder);
   Files files = list_outputs(folder);
+  if (const std::optional<GivenCase>& given = manifest.given) {
+    for (const std::string& text : cases) choose("case", text, {to_text(given->c)});
+    return check_given(folder, *given, files[given->name()]);
+  }
   std::vector<std::string> chosen;
   chosen.reserve(cases.size());
   for (const std::string& text : cases) chosen.push_back(to_text(read_case(text)));

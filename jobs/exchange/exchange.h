@@ -15,8 +15,17 @@ Plan plan_export(const Request& request);
 /// empty.
 void export_cases(const Plan& plan, const std::filesystem::path& folder, std::string_view format);
 
+/// Writes one call with the caller's own tensors, which are in the operator's order of axes, as a
+/// folder that `plan_check` takes. `origin` says where they came from. Throws as `export_cases`.
+void export_given(const Case& c, const Tensors& inputs, const Tensor& result,
+                  const std::string& origin, const std::filesystem::path& folder);
+
+/// Throws `UsageError` unless the folder is new or empty.
+void require_unused(const std::filesystem::path& folder);
+
 /// The plan that judges the folder's outputs; only `cases`, if any are given. Throws `UsageError`,
-/// here or when it is run, for a file that cannot be what it should.
+/// here or when it is run, for a file that cannot be what it should. A call from
+/// `export_given` is judged here, and is a section of the plan's report.
 Plan plan_check(const std::filesystem::path& folder, const std::vector<std::string>& cases = {});
 
 /// Throws `TargetAbsent` if opdiff was built without HDF5.

@@ -42,9 +42,8 @@ Json json_of(const Layout& layout, const std::vector<TensorSpec>& specs) {
 
 /// The hash of its inputs.
 std::string write_case(const fs::path& file, const Operator& op, const Layout& layout,
-                       const Case& c) {
+                       const Case& c, const Tensors& made) {
   const Signature signature = op.definition.signature(c);
-  const Tensors made = op.fixtures.inputs_of(c);
   Tensors inputs;
   Tensors stored;
   for (const TensorSpec& spec : signature.inputs) {
@@ -66,7 +65,23 @@ std::string write_case(const fs::path& file, const Operator& op, const Layout& l
   return hash_tensors(inputs);
 }
 
+void make_folders(const fs::path& folder) {
+  tensor_files();
+  require_unused(folder);
+  for (const char* inner : {"inputs", "outputs"}) {
+    if (std::error_code error; !fs::create_directories(folder / inner, error))
+      throw UsageError(fmt::format("cannot write '{}': {}", folder.string(), error.message()));
+  }
+}
+
 }  // namespace
+
+void require_unused(const fs::path& folder) {
+  // Outputs from hardware that is hard to come by may lie there.
+  if (fs::exists(folder) && !(fs::is_directory(folder) && fs::is_empty(folder)))
+    throw UsageError(
+        fmt::format("'{}' exists and is not an empty folder; choose a new one", folder.string()));
+}
 
 const TensorFiles& tensor_files() {
   constexpr auto remedy =
@@ -93,15 +108,7 @@ Plan plan_export(const Request& request) {
 void export_cases(const Plan& plan, const fs::path& folder, std::string_view format) {
   constexpr std::array extensions = {".h5", ".safetensors", ".npz"};
   const char* extension = extensions.at(choose("format", format, {"hdf5", "safetensors", "npz"}));
-  tensor_files();
-  // Outputs from hardware that is hard to come by may lie there.
-  if (fs::exists(folder) && !(fs::is_directory(folder) && fs::is_empty(folder)))
-    throw UsageError(
-        fmt::format("'{}' exists and is not an empty folder; choose a new one", folder.string()));
-  for (const char* inner : {"inputs", "outputs"}) {
-    if (std::error_code error; !fs::create_directories(folder / inner, error))
-      throw UsageError(fmt::format("cannot write '{}': {}", folder.string(), error.message()));
-  }
+  make_folders(folder);
 
   Manifest manifest{plan.report.tier};
   Index number = 0;
@@ -111,10 +118,25 @@ void export_cases(const Plan& plan, const fs::path& folder, std::string_view for
     for (const Case& c : section.cases) {
       const std::string name = fmt::format("{}-{}-{:04}", c.op, c.path.name, ++number);
       const fs::path file = folder / "inputs" / (name + extension);
-      exported.cases.push_back({name, c, write_case(file, *section.op, exported.layout, c)});
+      const Tensors inputs = section.op->fixtures.inputs_of(c);
+      exported.cases.push_back(
+          {name, c, write_case(file, *section.op, exported.layout, c, inputs)});
     }
   }
   write_manifest(folder, manifest);  // last, so that a folder which has one is whole
+}
+
+void export_given(const Case& c, const Tensors& inputs, const Tensor& result,
+                  const std::string& origin, const fs::path& folder) {
+  make_folders(folder);
+  const Operator& op = find_operator(c.op);
+  GivenCase given{origin, c};
+  given.input_hash = write_case(folder / given.input_file(), op, {}, c, inputs);
+  Tensors outputs;
+  outputs.assign(op.definition.signature(c).outputs[0].name, result);
+  tensor_files().write(folder / "outputs" / (given.name() + ".safetensors"), outputs,
+                       {{"case", to_text(c)}});
+  write_manifest(folder, {.given = given});
 }
 
 }  // namespace opdiff

@@ -10,6 +10,7 @@ namespace opdiff {
 namespace {
 
 constexpr auto file_name = "manifest.json";
+constexpr FileFormat given_format{GivenCase::format, GivenCase::version};
 
 ExportedSection read_section(const Json& json) {
   ExportedSection section{.whole_suite = json.at("whole_suite"), .gaps = json.at("not_covered")};
@@ -31,6 +32,12 @@ ExportedSection read_section(const Json& json) {
 }  // namespace
 
 void write_manifest(const std::filesystem::path& folder, const Manifest& manifest) {
+  if (const std::optional<GivenCase>& given = manifest.given) {
+    const Json call = {
+        {"origin", given->origin}, {"case", to_text(given->c)}, {"input_hash", given->input_hash}};
+    write_bytes(folder / file_name, {json_text(given_format.with(call))});
+    return;
+  }
   Json json = {
       {"format", Manifest::format}, {"version", Manifest::version}, {"tier", manifest.tier}};
   for (const ExportedSection& section : manifest.sections) {
@@ -54,6 +61,12 @@ Manifest read_manifest(const std::filesystem::path& folder) {
   }
   Manifest manifest;
   read_json(file, [&](const Json& json) {
+    if (json.is_object() && json.value("format", "") == GivenCase::format) {
+      given_format.require(json);
+      manifest.given = {json.at("origin"), parse_case(json.at("case").get<std::string>()),
+                        json.at("input_hash")};
+      return;
+    }
     FileFormat{Manifest::format, Manifest::version}.require(json);
     manifest.tier = json.at("tier");
     for (const Json& section : json.at("sections"))

@@ -19,6 +19,19 @@ struct ExportedSection {
   std::vector<ExportedCase> cases;  ///< of one operator on one path; never empty
 };
 
+/// A case whose inputs cannot be made again, and are read from the folder.
+struct GivenCase {
+  static constexpr std::string_view format = "opdiff-call";
+  static constexpr int version = 1;
+
+  std::string origin;
+  Case c;
+  std::string input_hash;
+
+  [[nodiscard]] std::string name() const { return c.op; }
+  [[nodiscard]] std::string input_file() const { return "inputs/" + name() + ".safetensors"; }
+};
+
 /// The list of an exported folder's cases.
 struct Manifest {
   static constexpr std::string_view format = "opdiff-cases";
@@ -26,6 +39,7 @@ struct Manifest {
 
   std::string tier;
   std::vector<ExportedSection> sections;
+  std::optional<GivenCase> given;  ///< in place of those
 };
 
 void write_manifest(const std::filesystem::path& folder, const Manifest& manifest);

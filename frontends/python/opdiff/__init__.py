@@ -3,6 +3,7 @@
 from ._check import check, kernel
 from ._compare import compare
 from ._core import UsageError, __version__
+from ._record import record
 from ._report import Report
 from ._tensors import Unsupported
 from ._verify import reference, verify
@@ -15,6 +16,7 @@ __all__ = [
     "check",
     "compare",
     "kernel",
+    "record",
     "reference",
     "verify",
 ]
