@@ -92,7 +92,10 @@ class Finder {
           &entry,
           {},
           fmt::format("{} ({} against {})", wanted.label, wanted.stored->type, entry.stored->type)};
-    if (are_alike(wanted.shape, shape)) return {&entry, view};
+    // A rule that lays the tensor out has said how the elements correspond.
+    const bool is_laid_out = layout != nullptr && !layout->reshape.empty() &&
+                             element_count(shape) == element_count(wanted.shape);
+    if (is_laid_out || are_alike(wanted.shape, shape)) return {&entry, view};
     return {&entry, {}, fmt::format("{} ({} against {})", wanted.label, wanted.shape, shape)};
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("the mapping of {}: {}", entry.label, error.what()));
