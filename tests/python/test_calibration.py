@@ -2,8 +2,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-import opdiff
 import pytest
+
+import opdiff
 
 SIZES = ["--set", "m=1,33", "--set", "n=5,64", "--set", "k=16,300"]
 VERSION_1 = Path(__file__).with_name("tolerance-version-1.toml")

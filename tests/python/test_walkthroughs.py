@@ -24,7 +24,7 @@ def steps_of(page):
     return steps
 
 
-@pytest.mark.parametrize("page", ["signoff", "calibration", "shards"])
+@pytest.mark.parametrize("page", ["signoff", "calibration", "shards", "command-line"])
 def test_the_commands_do_what_the_page_shows(page, tmp_path):
     for folder in ("examples", "targets/plugin/include"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
