@@ -2,8 +2,8 @@
 
 usage: jit_library.py deepjit|deepgemm FOLDER [FLAG...]
 
-FOLDER has kernel.cu and include/. It prints "hit" or "miss". With JIT_STAY set it then serves, which
-is to say that it looks the kernel up again for each line of its input.
+FOLDER has kernel.cu and include/. It prints "hit" or "miss". With JIT_STAY set it stays, and looks
+the kernel up again for each line of its input.
 """
 
 import hashlib
