@@ -74,9 +74,18 @@ Tensor allocate(const TensorSpec& spec, Side side, int repeat) {
   return tensor;
 }
 
+bool is_all(std::uint64_t bits, std::size_t width, const std::byte* start, const std::byte* end) {
+  return std::memcmp(start, &bits, width) == 0 &&
+         std::memcmp(start, start + width, end - start - width) == 0;
+}
+
 /// `tensor` lies in `whole`.
 std::optional<Finding> check_extent(const TensorSpec& spec, const Tensor& tensor,
                                     const Tensor& whole, std::uint64_t poison) {
+  const std::size_t width = size_of(tensor.dtype);
+  if (tensor.span() == tensor.size() && is_all(poison, width, whole.data, tensor.data) &&
+      is_all(poison, width, tensor.data + tensor.bytes(), whole.data + whole.bytes()))
+    return {};
   // With poison put back into the tensor's own elements, a copy must be poison throughout.
   const Tensor copy = copy_of(whole);
   const Index offset = tensor.data - whole.data;
@@ -85,7 +94,7 @@ std::optional<Finding> check_extent(const TensorSpec& spec, const Tensor& tensor
   const std::vector<Index> written = differing_elements(copy, repeated(poison, copy));
   if (written.empty()) return {};
 
-  const Index first = written[0] - (offset / static_cast<Index>(size_of(tensor.dtype)));
+  const Index first = written[0] - (offset / static_cast<Index>(width));
   std::string place = fmt::format("in the padding, at element offset {}", first);
   if (first < 0) place = fmt::format("{} before its start", -first);
   if (first >= tensor.span())
@@ -154,7 +163,11 @@ std::vector<Index> GuardedCall::unwritten(const TensorSpec& output) const {
   const std::uint64_t poison = poison_of(values.dtype, Side::output, repeat_);
   with_element_type(values.dtype, [&]<class Element>(Element) {
     const auto* data = values.as<const Element>();
-    for (Index i = 0, count = values.size(); i < count; ++i) {
+    const Index count = values.size();
+    Element any = 0;  // this loop vectorises, and nearly always spares the next
+    for (Index i = 0; i < count; ++i)
+      any |= static_cast<Element>(data[i] == static_cast<Element>(poison));
+    for (Index i = 0; i < count && any != 0; ++i) {
       if (data[i] == poison) elements.push_back(i);
     }
   });

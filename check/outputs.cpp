@@ -20,6 +20,16 @@ bool is_the_answer(const Expectation& expectation, const std::vector<double>& va
   return std::equal(values.begin(), values.end(), expectation.reference.as<const double>());
 }
 
+bool a_constant_would_pass(const Expectation& first) {
+  if (rejects_constants(first)) return false;
+  const auto* reference = first.reference.as<const double>();
+  const auto [least, most] = std::minmax_element(reference, reference + first.reference.size());
+  // Along an axis of size 1, a constant can be nearly the answer, as it is for a norm.
+  const bool is_constant =
+      *most - *least <= (first.reference.shape.back() == 1 ? std::abs(*most) / 64 : 0);
+  return !is_constant && !rejects(first, filled_like(first, (*least + *most) / 2));
+}
+
 std::string why_it_cannot_fail(const Tensors& inputs, const Tensors& essential,
                                const Expectation& first) {
   for (const auto& [name, tensor] : essential) {
@@ -31,14 +41,7 @@ std::string why_it_cannot_fail(const Tensors& inputs, const Tensors& essential,
   if (!zero_is_due && !rejects(first, filled_like(first, 0)))
     return "an output of zeros would pass";
 
-  const auto* reference = first.reference.as<const double>();
-  const auto [least, most] = std::minmax_element(reference, reference + first.reference.size());
-  // So can a constant, nearly, as it is for a norm.
-  const bool is_constant =
-      *most - *least <= (first.reference.shape.back() == 1 ? std::abs(*most) / 64 : 0);
-  if (!is_constant && !rejects(first, filled_like(first, (*least + *most) / 2))) {
-    return "a constant output would pass";
-  }
+  if (a_constant_would_pass(first)) return "a constant output would pass";
   for (const auto& [name, tensor] : inputs) {
     if (tensor.shape != first.reference.shape || is_integer(tensor.dtype)) continue;
     // A copy of an input can be the very answer, as v is when a query sees one key.

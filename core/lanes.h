@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <array>
 #include <cstddef>
 
 HWY_BEFORE_NAMESPACE();
@@ -22,6 +23,22 @@ HWY_INLINE HWY_FLATTEN void for_lanes(std::size_t count, const Body& body) {
   std::size_t i = 0;
   for (; i + hn::Lanes(whole) <= count; i += hn::Lanes(whole)) body(whole, i);
   for (; i < count; ++i) body(hn::CappedTag<double, 1>(), i);
+}
+
+/// The same for `body(d, i, add)`, where `add(k, v)` adds a vector to the k-th of the sums.
+template <std::size_t Sums, class Body>
+HWY_INLINE HWY_FLATTEN std::array<double, Sums> sum_lanes(std::size_t count, const Body& body) {
+  const hn::ScalableTag<double> whole;
+  std::array<std::array<double, HWY_MAX_BYTES / sizeof(double)>, Sums> lanes{};
+  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
+    body(d, i, [&](std::size_t k, auto v) HWY_ATTR {
+      hn::StoreU(hn::LoadU(d, lanes[k].data()) + v, d, lanes[k].data());
+    });
+  });
+  std::array<double, Sums> sums;
+  for (std::size_t k = 0; k < Sums; ++k)
+    sums[k] = hn::GetLane(hn::SumOfLanes(whole, hn::LoadU(whole, lanes[k].data())));
+  return sums;
 }
 
 /// The largest power of two not above |x|; 0 for 0, and infinity for infinities and NaNs.

@@ -30,7 +30,11 @@ void copy_axis(const Tensor& from, const Element* source, const Tensor& to, Elem
   } else if (from_stride == 1 && to_stride == 1) {
     std::copy_n(source, count, target);
   } else if (from_stride == 0 && to_stride == 1) {
-    std::fill_n(target, count, *source);
+    // memcpy has the processor's widest stores, which a loop here has not.
+    constexpr Index seed = 256;
+    std::fill_n(target, std::min(count, seed), *source);
+    for (Index done = seed; done < count; done += std::min<Index>(done, 4096))
+      std::copy_n(target, std::min<Index>({done, 4096, count - done}), target + done);
   } else {
     for (Index i = 0; i < count; ++i) target[i * to_stride] = source[i * from_stride];
   }

@@ -1,8 +1,8 @@
 opdiff_folder(reference
-  SOURCES attention.cpp gemm.cpp matrix.cpp moe.cpp quantize.cpp rope.cpp rowwise.cpp
-          scale_layout.cpp
+  SOURCES attention.cpp exponential.cpp gemm.cpp matrix.cpp moe.cpp quantize.cpp rope.cpp
+          rowwise.cpp scale_layout.cpp
   ABOVE ops
-  USES Eigen3::Eigen)
+  USES Eigen3::Eigen hwy::hwy)
 
 # Eigen chooses its instructions when it is compiled, so its product is compiled once per level,
 # each under a namespace of its own. Always optimised: a helper left out of line could be shared

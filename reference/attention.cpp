@@ -3,6 +3,7 @@
 #include <opdiff/core/threads.h>
 #include <opdiff/core/values.h>
 #include <opdiff/ops/attention_storage.h>
+#include <opdiff/reference/exponential.h>
 
 #include <algorithm>
 #include <cmath>
@@ -16,9 +17,9 @@ constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
 /// Turns a row of scores into probabilities, and returns the sum of exp(score - top).
 double softmax(Eigen::Map<Column> scores, double top, double sink) {
-  constexpr double negligible = -300;  // weighs nothing, and spares slow subnormal results
-  scores = (scores - top).max(negligible).exp();
-  const double sum = scores.sum() + std::exp(sink - top);
+  // A key that is seen keeps some weight, however little.
+  static const double least = std::exp(-largest_exponent);
+  const double sum = exponentiate(scores.data(), scores.size(), top, least) + std::exp(sink - top);
   scores /= sum;
   return sum;
 }

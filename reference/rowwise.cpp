@@ -1,6 +1,7 @@
 #include <opdiff/reference/rowwise.h>
 
 #include <opdiff/core/threads.h>
+#include <opdiff/reference/exponential.h>
 
 #include <cmath>
 #include <numbers>
@@ -39,12 +40,10 @@ Matrix rows_of(const Tensor& tensor, Index first_row, Index rows) {
 
 SoftmaxSteps::SoftmaxSteps(Matrix x) : maxima(x.rowwise().maxCoeff()), shifted(std::move(x)) {
   shifted.colwise() -= maxima;
-  // No format but fp64 holds less, and subnormal results are slow.
-  constexpr double negligible = -300;
-  exponentials = shifted.max(negligible).exp();
-  exponentials =
-      (shifted < negligible).select(0, (shifted == shifted).select(exponentials, shifted));
-  sums = exponentials.rowwise().sum();
+  exponentials = shifted;
+  sums.resize(shifted.rows());
+  for (Index i = 0; i < sums.size(); ++i)
+    sums[i] = exponentiate(&exponentials(i, 0), shifted.cols(), 0, 0);
 }
 
 Matrix SoftmaxSteps::result(bool log) const {
@@ -79,7 +78,12 @@ GluOperands::GluOperands(const Glu& glu, const Tensors& inputs, Index first_row,
   up = (up.abs() > limit).select(limit * up.sign(), up);
 }
 
-Matrix sigmoid(const Matrix& x) { return 1 / (1 + (-x).min(300).max(-300).exp()); }
+Matrix sigmoid(const Matrix& x) {
+  Matrix result = -x;
+  exponentiate(result.data(), result.size(), 0, 0);
+  result = 1 / (1 + result);
+  return result;
+}
 
 Matrix gating(Activation activation, const Matrix& x) {
   if (activation == Activation::silu) return sigmoid(x);

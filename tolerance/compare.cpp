@@ -20,19 +20,36 @@ HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
 namespace {
 
-/// Gives NaN wherever the output or the reference is not finite.
-void finite_ratios(const Format& format, Index count, const double* output, const double* reference,
+/// Gives NaN wherever the output or the reference is not finite, and says whether it did.
+bool finite_ratios(const Format& format, Index count, const double* output, const double* reference,
                    const double* allowance, double* ratios) {
   const double smallest = format.smallest_normal();
   const double half_epsilon = format.epsilon() / 2;
-  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
+  const auto [sum] = sum_lanes<1>(count, [&](auto d, std::size_t i, const auto& add) HWY_ATTR {
     const auto out = hn::LoadU(d, output + i);
     const auto error = hn::Abs(out - hn::LoadU(d, reference + i));
     const auto half_ulp = hn::Max(binade(d, out), hn::Set(d, smallest)) * hn::Set(d, half_epsilon);
     const auto ratio =
         hn::IfThenElseZero(error > half_ulp, (error - half_ulp) / hn::LoadU(d, allowance + i));
     const auto nan = hn::Set(d, std::numeric_limits<double>::quiet_NaN());
-    hn::StoreU(hn::IfThenElse(hn::IsFinite(error), ratio, nan), d, ratios + i);
+    const auto result = hn::IfThenElse(hn::IsFinite(error), ratio, nan);
+    hn::StoreU(result, d, ratios + i);
+    add(0, result);
+  });
+  return std::isnan(sum);
+}
+
+/// The sum of the squared ratios, how many elements have an allowance, and sum((out - ref) * ref).
+/// `peak` becomes the largest ratio, if that is more.
+std::array<double, 3> row_sums(Index count, const double* output, const double* reference,
+                               const double* allowance, const double* ratios, double& peak) {
+  return sum_lanes<3>(count, [&](auto d, std::size_t i, const auto& add) HWY_ATTR {
+    const auto ratio = hn::LoadU(d, ratios + i);
+    const auto exact = hn::LoadU(d, reference + i);
+    if (!hn::AllFalse(d, ratio > hn::Set(d, peak))) peak = hn::GetLane(hn::MaxOfLanes(d, ratio));
+    add(0, ratio * ratio);
+    add(1, hn::IfThenElseZero(hn::LoadU(d, allowance + i) > hn::Zero(d), hn::Set(d, 1)));
+    add(2, (hn::LoadU(d, output + i) - exact) * exact);
   });
 }
 
@@ -44,6 +61,7 @@ HWY_AFTER_NAMESPACE();
 namespace opdiff {
 
 HWY_EXPORT(finite_ratios);
+HWY_EXPORT(row_sums);
 
 namespace {
 
@@ -72,9 +90,9 @@ void judge_elements(const Expectation& expectation, Index first, Index count, do
                     double* ratios) {
   const double* reference = expectation.reference.as<const double>() + first;
   const double* allowance = expectation.allowance.as<const double>() + first;
-  HWY_DYNAMIC_DISPATCH(finite_ratios)
-  (format_of(expectation.dtype), count, output, reference, allowance, ratios);
-  for (Index i = 0; i < count; ++i) {
+  const bool has_nan = HWY_DYNAMIC_DISPATCH(finite_ratios)(format_of(expectation.dtype), count,
+                                                           output, reference, allowance, ratios);
+  for (Index i = 0; i < count && has_nan; ++i) {
     if (!std::isnan(ratios[i])) continue;
     ratios[i] = non_finite_ratio(expectation, output[i], reference[i], allowance[i]);
     output[i] = reference[i];
@@ -133,27 +151,26 @@ Measurement measure(const Expectation& expectation, const Tensor& output) {
   const auto* allowance = expectation.allowance.as<const double>();
   const Index rows = std::ssize(expectation.rows);
   const Index row_length = elements.size() / rows;
-  const Index rows_at_once = ceil_div(8192, row_length);
+  const Index rows_at_once = ceil_div(2048, row_length);
   std::vector<Totals> pieces(ceil_div(rows, rows_at_once));
   std::vector<double> gains(rows);
 
   parallel_ranges(rows, rows_at_once, [&](Index first_row, Index row_count) {
     const Index first = first_row * row_length;
     const Index count = row_count * row_length;
-    std::vector<double> values(count);
-    std::vector<double> ratios(count);
-    decode(elements.dtype, elements.data + (first * size_of(elements.dtype)), values.data(), count);
-    judge_elements(expectation, first, count, values.data(), ratios.data());
+    const Storage scratch(2 * count * sizeof(double));
+    auto* values = reinterpret_cast<double*>(scratch.data());
+    double* ratios = values + count;
+    decode(elements.dtype, elements.data + (first * size_of(elements.dtype)), values, count);
+    judge_elements(expectation, first, count, values, ratios);
     Totals totals;
-    for (Index row = 0; row < row_count; ++row) {
-      double gain = 0;
-      for (Index i = row * row_length; i < (row + 1) * row_length; ++i) {
-        totals.peak = std::max(totals.peak, ratios[i]);
-        totals.squares += ratios[i] * ratios[i];
-        totals.live += static_cast<Index>(allowance[first + i] > 0);
-        gain += (values[i] - reference[first + i]) * reference[first + i];
-      }
-      gains[first_row + row] = gain / expectation.rows[first_row + row].norm;
+    for (Index row = first_row, i = 0; i < count; ++row, i += row_length) {
+      const auto [squares, live, gain] =
+          HWY_DYNAMIC_DISPATCH(row_sums)(row_length, values + i, reference + first + i,
+                                         allowance + first + i, ratios + i, totals.peak);
+      totals.squares += squares;
+      totals.live += static_cast<Index>(live);
+      gains[row] = gain / expectation.rows[row].norm;
     }
     pieces[first_row / rows_at_once] = totals;
   });
@@ -182,6 +199,19 @@ std::vector<double> excess_ratios(const Expectation& expectation, const Tensor& 
   std::vector<double> ratios(values.size());
   judge_elements(expectation, 0, output.size(), values.data(), ratios.data());
   return ratios;
+}
+
+bool rejects_constants(const Expectation& expectation) {
+  const Index first = expectation.reference.size() - expectation.reference.shape.back();
+  const auto* reference = expectation.reference.as<const double>();
+  const auto [least, most] =
+      std::minmax_element(reference + first, reference + expectation.reference.size());
+  const auto* allowance = expectation.allowance.as<const double>();
+  const Format& format = format_of(expectation.dtype);
+  const double size = std::max({std::abs(*least), std::abs(*most), format.smallest_normal()});
+  const double reach = margins::peak * (allowance[least - reference] + allowance[most - reference]);
+  return size <= format.largest() &&
+         *most - *least > reach + (2 * format.epsilon() * (size + reach));
 }
 
 bool rejects(const Expectation& expectation, const Tensor& output) {

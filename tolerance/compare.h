@@ -14,6 +14,9 @@ bool passes(const Measurement& measurement);
 /// infinity that the rounded reference does not have.
 std::vector<double> excess_ratios(const Expectation& expectation, const Tensor& output);
 
+/// Whether two results of the last row are so far apart that no constant output can pass.
+bool rejects_constants(const Expectation& expectation);
+
 /// The same verdict as `measure`, but it stops at the first element that decides it.
 bool rejects(const Expectation& expectation, const Tensor& output);
 

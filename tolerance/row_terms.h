@@ -3,6 +3,9 @@
 
 #include <opdiff/tolerance/terms.h>
 
+#include <array>
+#include <atomic>
+
 namespace opdiff {
 
 struct RowEmulation {
@@ -18,6 +21,31 @@ struct RowTerm {
   double floor;
   std::vector<RowEmulation> emulations;
   bool is_shared = false;
+};
+
+/// Makes something of some rows once for all the terms that ask for it in a row. What it gives
+/// lasts until the next call on the same thread.
+template <class Steps>
+class Remembered {
+ public:
+  explicit Remembered(std::function<Steps(const Rows&)> make) : make_(std::move(make)) {}
+
+  const Steps& operator()(const Rows& rows) const {
+    thread_local std::optional<Steps> steps;
+    thread_local std::array<Index, 3> key{};
+    if (const std::array wanted = {id_, rows.first, rows.count}; !steps || key != wanted) {
+      steps.reset();
+      key = wanted;
+      return steps.emplace(make_(rows));
+    }
+    return *steps;
+  }
+
+ private:
+  static inline std::atomic<Index> made;
+
+  std::function<Steps(const Rows&)> make_;
+  Index id_ = ++made;
 };
 
 /// fp32 arithmetic.

@@ -45,11 +45,11 @@ Matrix stepwise_norm(const NormSteps& exact, bool centres, double eps, DType dty
 
 /// The roundings of single elements that the plain paths admit.
 RowTerm rounded_values(const Path& path, bool centres, bool has_residual, double eps,
-                       const std::function<NormSteps(const Rows&)>& steps) {
+                       const Remembered<NormSteps>& steps) {
   const Format& format = format_of(path.storage);
   const DType dtype = path.storage;
   const auto scale = [=, &format](const Rows& rows) -> Matrix {
-    const NormSteps exact = steps(rows);
+    const NormSteps& exact = steps(rows);
     const Matrix weighted = at_least(format.smallest_normal(), exact.normalised().abs()).rowwise() *
                             exact.weight.row(0).abs();
     // Before a bias, the product is rounded too.
@@ -58,7 +58,7 @@ RowTerm rounded_values(const Path& path, bool centres, bool has_residual, double
   RowTerm term{"rounded normalised values", narrow, scale, rounding_floor(format.epsilon())};
   term.emulations.push_back(
       {"rounded before the weight", [=](const Rows& rows) {
-         const NormSteps exact = steps(rows);
+         const NormSteps& exact = steps(rows);
          const Matrix normalised = rounded({dtype}, exact.normalised());
          if (!centres) return exact.finish(normalised);
          return Matrix(rounded({dtype}, normalised.rowwise() * exact.weight.row(0)).rowwise() +
@@ -69,7 +69,7 @@ RowTerm rounded_values(const Path& path, bool centres, bool has_residual, double
   for (const bool twice : {false, true}) {
     term.emulations.push_back(
         {twice ? "the sum rounded too" : "the sum rounded", [=](const Rows& rows) {
-           const NormSteps exact = steps(rows);
+           const NormSteps& exact = steps(rows);
            const Matrix sums = rounded({dtype}, exact.input);
            const Matrix normalised =
                sums.colwise() / Column((sums.square().rowwise().mean() + eps).sqrt());
@@ -78,7 +78,7 @@ RowTerm rounded_values(const Path& path, bool centres, bool has_residual, double
   }
   term.emulations.push_back(
       {"the sum rounded after its square", [=](const Rows& rows) {
-         const NormSteps exact = steps(rows);
+         const NormSteps& exact = steps(rows);
          return exact.finish(
              rounded({dtype}, rounded({dtype}, exact.input).colwise() * exact.inverse_roots));
        }});
@@ -90,13 +90,12 @@ Expectations norm_expectations(const Norm& norm, const Path& path, const Signatu
   const bool centres = inputs.find("bias") != nullptr;
   const bool has_residual = inputs.find("residual") != nullptr;
   const auto n = static_cast<double>(norm.n);
-  const auto steps = [&](const Rows& rows) {
-    return NormSteps(norm, inputs, rows.first, rows.count);
-  };
+  const Remembered<NormSteps> steps(
+      [&](const Rows& rows) { return NormSteps(norm, inputs, rows.first, rows.count); });
   // `in_fp32` adds the errors of long sums.
   const auto scale = [&](bool in_fp32, double least) -> Scale {
     return [=](const Rows& rows) -> Matrix {
-      const NormSteps exact = steps(rows);
+      const NormSteps& exact = steps(rows);
       Matrix moves = exact.input.abs();
       if (in_fp32) {
         const Column of_variance =
@@ -136,12 +135,11 @@ Expectations norm_expectations(const Norm& norm, const Path& path, const Signatu
 
 Expectations softmax_expectations(const Case& c, const Tensors& inputs) {
   const auto softmax = read<Softmax>(c);
-  const auto steps = [&](const Rows& rows) {
-    return SoftmaxSteps(rows_of(inputs["x"], rows.first, rows.count));
-  };
+  const Remembered<SoftmaxSteps> steps(
+      [&](const Rows& rows) { return SoftmaxSteps(rows_of(inputs["x"], rows.first, rows.count)); });
   const auto scale = [&](bool in_fp32, double least) -> Scale {
     return [=, log = softmax.log](const Rows& rows) -> Matrix {
-      const SoftmaxSteps exact = steps(rows);
+      const SoftmaxSteps& exact = steps(rows);
       Matrix moves = 1 + finite_part(exact.shifted).abs();
       // x may be scaled by log2(e) first, or have max + log(sum) taken off at once.
       if (in_fp32)
@@ -192,19 +190,18 @@ Expectations glu_expectations(const Case& c, const Tensors& inputs) {
   const auto glu = read<Glu>(c);
   const Tensor reference = glu_reference(c, inputs)["y"];
   const Format& format = format_of(c.path.storage);
-  const auto operands = [&](const Rows& rows) {
-    return GluOperands(glu, inputs, rows.first, rows.count);
-  };
+  const Remembered<GluOperands> operands(
+      [&](const Rows& rows) { return GluOperands(glu, inputs, rows.first, rows.count); });
   // 1 + erf and 1 + tanh cancel, so an activation errs in proportion to the gate, not to itself.
   const auto of_gate = [&](double least) -> Scale {
     return [=](const Rows& rows) -> Matrix {
-      const GluOperands own = operands(rows);
+      const GluOperands& own = operands(rows);
       return at_least(least, own.gate.abs()) * own.up.abs();
     };
   };
   const auto with = [&](DType of_gates, DType of_gating, DType of_activation) {
     return [=, &glu](const Rows& rows) -> Matrix {
-      const GluOperands own = operands(rows);
+      const GluOperands& own = operands(rows);
       const Matrix gate = rounded({of_gates}, own.gate);
       return rounded({of_activation}, gate * rounded({of_gating}, gating(glu.activation, gate))) *
              own.up;

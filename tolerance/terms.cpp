@@ -1,10 +1,10 @@
 #include <opdiff/tolerance/terms.h>
 
 #include <opdiff/core/threads.h>
+#include <opdiff/tolerance/gain.h>
 #include <opdiff/tolerance/margins.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 namespace opdiff {
@@ -16,15 +16,19 @@ constexpr double least_wide_scale = 0x1p-102;
 /// Elements whose scale is 0, or that are not finite, tell nothing about rounding.
 bool measurable(double error, double scale) { return scale > 0 && std::isfinite(error / scale); }
 
-Matrix sampled_scale(const Term& term, const Sample& sample, Index row_length) {
-  Matrix scale(sample.rows(), sample.cols());
+/// Row by row, since the terms of one row may share their work.
+std::vector<Matrix> sampled_scales(const std::vector<Term>& terms, const Sample& sample,
+                                   Index row_length) {
+  std::vector<Matrix> scales(terms.size(), Matrix(sample.rows(), sample.cols()));
   for (Index i = 0; i < sample.rows(); ++i) {
     const Index row = sample(i, 0) / row_length;
-    const Matrix whole = term.scale({row, 1});
-    for (Index j = 0; j < sample.cols(); ++j)
-      scale(i, j) = whole(sample(i, j) - (row * row_length));
+    for (std::size_t t = 0; t < terms.size(); ++t) {
+      const Matrix whole = terms[t].scale({row, 1});
+      for (Index j = 0; j < sample.cols(); ++j)
+        scales[t](i, j) = whole(sample(i, j) - (row * row_length));
+    }
   }
-  return scale;
+  return scales;
 }
 
 Spread measure_spread(const Term& term, const Matrix& scales, const Sample& sample,
@@ -49,12 +53,6 @@ Spread measure_spread(const Term& term, const Matrix& scales, const Sample& samp
   return spread;
 }
 
-/// The emulations' row gains, as a share of the gain if every element erred the same way.
-struct Coherence {
-  double rms = 0;
-  double mean = 0;
-};
-
 Coherence measure_coherence(const Emulation& emulation, const Matrix& scale, double spread,
                             const Sample& sample, const double* reference) {
   double sum = 0;
@@ -77,48 +75,6 @@ Coherence measure_coherence(const Emulation& emulation, const Matrix& scale, dou
   }
   if (count == 0) return {};
   return {std::sqrt(squares / count), std::abs(sum) / count};
-}
-
-/// `wide` is the fp32 allowance, and `narrow` the rms of the narrow errors.
-RowGain model_gain(const Format& format, const Coherence& coherence, Index length,
-                   const double* reference, const double* rounded, const double* wide,
-                   const double* narrow) {
-  const double smallest = format.smallest_normal();
-  const double epsilon = format.epsilon();
-  double norm = 0;
-  double ideal = 0;
-  double ulps = 0;
-  double independent = 0;
-  double coherent = 0;
-  double slack = 0;
-  double crowding = 0;
-  const double narrow_reach = std::max(margins::own_gain * coherence.mean, margins::tie_reach);
-  for (Index i = 0; i < length; ++i) {
-    const double size = std::abs(reference[i]);
-    const auto binade =
-        std::bit_cast<double>(std::bit_cast<std::uint64_t>(size) & (0x7ffULL << 52));
-    const double ulp = std::max(binade, smallest) * epsilon;
-    const double error = rounded[i] - reference[i];
-    norm += size * size;
-    ideal += error * reference[i];
-    ulps += (ulp * size) * (ulp * size);
-    independent += (narrow[i] * size) * (narrow[i] * size);
-    coherent += narrow[i] * size;
-    // Next to a tie, an fp32 error decides the rounding, and may do so the same way every time.
-    const double from_tie = (ulp / 2) - std::abs(error);
-    slack += (wide[i] + (from_tie <= wide[i] ? ulp : 0)) * size;
-    // So does a narrow bias. Evenly spread results flip by that bias and no more, so only those
-    // beyond twice an even share count.
-    const double reach = narrow_reach * narrow[i];
-    crowding += ((from_tie > wide[i] && from_tie <= reach ? ulp : 0) - 4 * reach) * size;
-  }
-  if (norm == 0 || !std::isfinite(norm + ideal + ulps + independent + slack)) return {};
-  return {.norm = norm,
-          .ideal = ideal / norm,
-          .final_sd = std::max(std::sqrt(ulps / 12), std::abs(ideal)) / norm,
-          .narrow_sd = std::max(std::sqrt(independent), coherence.rms * coherent) / norm,
-          .bias = coherence.mean * coherent / norm,
-          .wide = (slack + std::max(crowding, 0.0)) / norm};
 }
 
 /// Each row's narrow gain is at least what the emulations make of that very row.
@@ -156,8 +112,9 @@ Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_
   expectation.rows.resize(reference.size() / row_length);
 
   Coherence coherence;
+  const std::vector<Matrix> scales = sampled_scales(terms, sample, row_length);
   for (const Term& term : terms) {
-    const Matrix scale = sampled_scale(term, sample, row_length);
+    const Matrix& scale = scales[&term - terms.data()];
     Spread spread = measure_spread(term, scale, sample, values);
     for (const Emulation& emulation : term.emulations) {
       const Coherence own = measure_coherence(emulation, scale, spread.value, sample, values);
@@ -180,17 +137,16 @@ Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_
     Matrix wide = Matrix::Zero(rows, row_length);
     Matrix narrow = Matrix::Zero(rows, row_length);
     for (std::size_t t = 0; t < terms.size(); ++t) {
-      const Matrix scale = terms[t].scale({first_row, rows});
+      Matrix scale = terms[t].scale({first_row, rows});
       const double spread = expectation.spreads[t].value;
       if (terms[t].width == Term::Width::fp32) {
-        wide += margins::wide * spread * at_least(least_wide_scale, scale);
+        wide += margins::wide * spread * at_least(least_wide_scale, std::move(scale));
       } else {
         narrow += (spread * scale).square();
       }
     }
-    narrow = narrow.sqrt();
-    Eigen::Map<Matrix>(expectation.allowance.as<double>() + first, rows, row_length) =
-        wide + margins::narrow * narrow;
+    combine_allowances(count, wide.data(), narrow.data(),
+                       expectation.allowance.as<double>() + first);
 
     Column ideal = Eigen::Map<const Column>(values + first, count);
     round_values({output.dtype}, ideal.data(), count);

@@ -1,5 +1,7 @@
 #include "commands.h"
 
+#include <malloc.h>
+
 #include <cstdlib>
 #include <iostream>
 
@@ -7,6 +9,10 @@ int main(int argc, char** argv) {
   using namespace opdiff::cli;
   // A target's OpenMP threads would spin on the cores that judge its results.
   setenv("OMP_WAIT_POLICY", "passive", 0);
+  // A suite frees and takes the same few megabytes for each case; fresh pages cost a fifth of its
+  // time.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
   try {
     return Command::main(argc, argv, [](Command& opdiff) {
       for (const auto add : {add_run, add_list, add_selftest, add_signoff, add_identity, add_gate,

@@ -2,6 +2,7 @@
 
 #include <opdiff/ops/attention.h>
 #include <opdiff/reference/attention.h>
+#include <opdiff/reference/exponential.h>
 
 #include <atomic>
 #include <cmath>
@@ -120,6 +121,20 @@ TEST(AttentionReference, HoldsScoresForAFewQueriesAndSkipsMaskedKeys) {
            rows += tile.probabilities.rows();
          });
   EXPECT_EQ(rows, 3000);
+}
+
+TEST(Reference, ExponentialsAreLibmsAtEverySimdLevel) {
+  std::vector<double> exponents = {-301, 1e9, -HUGE_VAL, NAN};
+  for (int i = -2000; i <= 2000; ++i) exponents.push_back(i * 0.1499);
+  for (const SimdLevel level : all_simd_levels()) {
+    const Limits limits(level);
+    std::vector<double> values = exponents;
+    EXPECT_TRUE(std::isnan(exponentiate(values.data(), values.size(), 0, 7)));
+    EXPECT_THAT(std::vector(values.begin(), values.begin() + 4),
+                ElementsAre(7, testing::DoubleEq(std::exp(300)), 7, testing::IsNan()));
+    for (std::size_t i = 4; i < values.size(); ++i)
+      ASSERT_DOUBLE_EQ(values[i], std::exp(exponents[i]));
+  }
 }
 
 }  // namespace

@@ -1,0 +1,85 @@
+#include <opdiff/tolerance/gain.h>
+
+#include <opdiff/tolerance/margins.h>
+
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "opdiff/tolerance/gain.cpp"
+#include <hwy/foreach_target.h>  // must precede highway.h
+
+#include <hwy/highway.h>
+#include <opdiff/core/lanes.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace opdiff::HWY_NAMESPACE {
+namespace {
+
+std::array<double, 7> gain_sums(const Format& format, double narrow_reach, Index length,
+                                const double* reference, const double* rounded, const double* wide,
+                                const double* narrow) {
+  const double smallest = format.smallest_normal();
+  const double epsilon = format.epsilon();
+  return sum_lanes<7>(length, [&](auto d, std::size_t i, const auto& add) HWY_ATTR {
+    const auto exact = hn::LoadU(d, reference + i);
+    const auto of_wide = hn::LoadU(d, wide + i);
+    const auto of_narrow = hn::LoadU(d, narrow + i);
+    const auto size = hn::Abs(exact);
+    const auto ulp = hn::Max(binade(d, size), hn::Set(d, smallest)) * hn::Set(d, epsilon);
+    const auto error = hn::LoadU(d, rounded + i) - exact;
+    add(0, size * size);
+    add(1, error * exact);
+    add(2, (ulp * size) * (ulp * size));
+    add(3, (of_narrow * size) * (of_narrow * size));
+    add(4, of_narrow * size);
+    // Next to a tie, an fp32 error decides the rounding, and may do so the same way every time.
+    const auto from_tie = (ulp * hn::Set(d, 0.5)) - hn::Abs(error);
+    add(5, (of_wide + hn::IfThenElseZero(from_tie <= of_wide, ulp)) * size);
+    // So does a narrow bias. Evenly spread results flip by that bias and no more, so only those
+    // beyond twice an even share count.
+    const auto reach = hn::Set(d, narrow_reach) * of_narrow;
+    const auto flips = hn::IfThenElseZero(hn::And(from_tie > of_wide, from_tie <= reach), ulp);
+    add(6, (flips - (hn::Set(d, 4) * reach)) * size);
+  });
+}
+
+void combine_all(Index count, const double* wide, double* narrow, double* allowance) {
+  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
+    const auto root = hn::Sqrt(hn::LoadU(d, narrow + i));
+    hn::StoreU(root, d, narrow + i);
+    hn::StoreU(hn::LoadU(d, wide + i) + (hn::Set(d, margins::narrow) * root), d, allowance + i);
+  });
+}
+
+}  // namespace
+}  // namespace opdiff::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opdiff {
+
+HWY_EXPORT(gain_sums);
+HWY_EXPORT(combine_all);
+
+RowGain model_gain(const Format& format, const Coherence& coherence, Index length,
+                   const double* reference, const double* rounded, const double* wide,
+                   const double* narrow) {
+  const double narrow_reach = std::max(margins::own_gain * coherence.mean, margins::tie_reach);
+  const auto [norm, ideal, ulps, independent, coherent, slack, crowding] = HWY_DYNAMIC_DISPATCH(
+      gain_sums)(format, narrow_reach, length, reference, rounded, wide, narrow);
+  if (norm == 0 || !std::isfinite(norm + ideal + ulps + independent + slack)) return {};
+  return {.norm = norm,
+          .ideal = ideal / norm,
+          .final_sd = std::max(std::sqrt(ulps / 12), std::abs(ideal)) / norm,
+          .narrow_sd = std::max(std::sqrt(independent), coherence.rms * coherent) / norm,
+          .bias = coherence.mean * coherent / norm,
+          .wide = (slack + std::max(crowding, 0.0)) / norm};
+}
+
+void combine_allowances(Index count, const double* wide, double* narrow, double* allowance) {
+  HWY_DYNAMIC_DISPATCH(combine_all)(count, wide, narrow, allowance);
+}
+
+}  // namespace opdiff
+#endif
