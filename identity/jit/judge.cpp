@@ -33,7 +33,7 @@ Answer compare(const Inputs& before, const Inputs& now) {
     const std::string old = value_of(before.implicit, name);
     // These only matter by the files that they lead to, and by the host compiler's version.
     if (old == value || name.ends_with("PATH") || name == "NVCC_CCBIN") continue;
-    answer.settings.push_back(fmt::format("{} (\"{}\", now \"{}\")", name, old, value));
+    answer.settings.push_back(fmt::format(R"x({} ("{}", now "{}"))x", name, old, value));
   }
   std::vector<std::string> all = answer.settings;
   if (!answer.files.empty()) all.push_back(names_of(answer.files));

@@ -98,15 +98,16 @@ Words code_of(const fs::path& cubin) {
 }  // namespace
 
 Nvcc::Nvcc(const Entry& entry, const Invocation& seen) : variables_(seen.variables) {
-  std::vector<fs::path> all = candidates_of(seen);
+  const std::vector<fs::path> all = candidates_of(seen);
   if (all.empty()) throw UsageError("there is no nvcc to ask");
-  std::ranges::stable_partition(all, [&](const fs::path& file) {
-    std::error_code gone;
-    return file == seen.program || fs::equivalent(file, entry.compiler_path, gone);
-  });
-  for (const fs::path& file : all) {
-    program_ = file;
-    if (file == seen.program || entry.release.empty() || release() == entry.release) return;
+  for (const bool needs_same_file : {true, false}) {
+    for (const fs::path& file : all) {
+      program_ = file;
+      if (file == seen.program) return;
+      std::error_code gone;
+      if (needs_same_file && !fs::equivalent(file, entry.compiler_path, gone)) continue;
+      if (entry.release.empty() || release() == entry.release) return;
+    }
   }
   throw UsageError(fmt::format("there is no nvcc of {} to ask", entry.release));
 }

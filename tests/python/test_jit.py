@@ -280,6 +280,23 @@ def test_kept_hashes_of_version_1_are_read(project):
     assert "reads version 1" in project.kernel(command, 2, "--hashes", kept)["message"]
 
 
+def test_a_kept_process_counts_only_on_its_own_system_and_while_it_runs(project):
+    kept = shutil.copytree(HERE / "jit-hashes-version-1", project.folder / "kept")
+    edit(next(kept.glob("files/*")), "/elsewhere/factor.h", str(project.untracked))
+    (sample,) = kept.glob("processes/*")
+    edit(sample, "4242", str(os.getpid()))
+    edit(sample, "777777", Path("/proc/self/stat").read_text().rsplit(")")[-1].split()[19])
+    project.audit(["true"], 2, "--hashes", kept)
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    system = hashlib.sha256(f"{boot} {os.readlink('/proc/self/ns/pid')}".encode()).hexdigest()
+    own = sample.rename(sample.with_name(f"{system[:16]}-{os.getpid()}.json"))
+    (stale,) = project.audit(["true"], 1, "--hashes", kept)["stale_processes"]
+    assert (stale["program"], stale["changed_files"]) == ("server", [str(project.untracked)])
+    edit(own, '"start": "', '"start": "1')
+    project.audit(["true"], 2, "--hashes", kept)
+    assert not own.exists()
+
+
 def test_a_command_that_fails_or_uses_no_cache_cannot_pass(project):
     assert "used no cache" in project.audit(["true"], 2)["summary"]
     assert "exited with status 3" in project.audit(["sh", "-c", "exit 3"], 2)["summary"]
