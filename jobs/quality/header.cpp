@@ -1,4 +1,5 @@
 // Finds a table in text: its separator, and its header under any titles.
+#include <opdiff/core/errors.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/jobs/quality/scores.h>
 
@@ -100,9 +101,8 @@ std::vector<Row> bare_numbers(const std::string& text) {
   for (const Row& line : lines) {
     const std::string& all = line.cells[0];
     const bool is_list = lines.size() == 1 && !is_number(all);
-    for (const std::string& cell : split(all, !is_list             ? ";\t"
-                                              : contains(all, '.') ? " \t;,"
-                                                                   : " \t;"))
+    const char* in_list = contains(all, '.') ? " \t;," : " \t;";
+    for (const std::string& cell : split(all, is_list ? in_list : ";\t"))
       rows.push_back({line.place, {cell}});
   }
   const bool is_whole = lines.size() == 1 || rows.size() == lines.size() + 1;
@@ -112,6 +112,7 @@ std::vector<Row> bare_numbers(const std::string& text) {
 }  // namespace
 
 Scores table_scores(const std::string& text) {
+  if (text.size() > std::size_t{1} << 21) throw UsageError("a table is over the limit of 2 MiB");
   if (std::vector<Row> rows = bare_numbers(text); !rows.empty())
     return table_scores(std::move(rows), {}, '\n');
   // A comma comes late, since it may be a decimal mark. The last stands for a single column.

@@ -49,14 +49,15 @@ Side side_of(const std::string& heading) {
 }
 
 Better direction_of(const std::string& name) {
-  const std::vector<std::string> parts = split(name, "/");
+  std::vector<std::string> parts = split(name, "/");
   // A task may be named for anything, so the later parts count first.
-  for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+  std::ranges::reverse(parts);
+  for (const std::string& part : parts) {
     const auto has = [&](const char* patterns) {
-      return std::ranges::any_of(split(*part, "_@"),
+      return std::ranges::any_of(split(part, "_@"),
                                  [&](const std::string& word) { return is_among(patterns, word); });
     };
-    if (part->starts_with("bits_per") ||
+    if (part.starts_with("bits_per") ||
         has("perplexity|ppl|loss|nll|bpb|wer|cer|ter|error|mse|rmse|mae|kl|kld|brier|fid|latency"))
       return Better::lower;
     if (has("acc|accuracy|f1|em|match|bleu|chrf|rouge*|pass|mcc|auc|recall|precision|win|reward"))

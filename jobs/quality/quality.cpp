@@ -2,7 +2,7 @@
 
 #include <opdiff/core/child.h>
 #include <opdiff/core/lists.h>
-#include <opdiff/jobs/quality/comparison.h>
+#include <opdiff/jobs/quality/allowance.h>
 #include <opdiff/jobs/quality/scores.h>
 #include <opdiff/jobs/signoff/record.h>
 
@@ -18,49 +18,6 @@ namespace quality {
 namespace {
 
 using Words = std::vector<std::string>;
-
-struct Allowance {
-  enum class Unit : std::uint8_t { own, share, points };
-
-  std::string pattern;
-  double amount;
-  Unit unit;
-};
-
-Allowance parse_allowance(const std::string& text) {
-  const std::size_t equals = text.rfind('=');
-  std::string amount = lower_case(text.substr(equals + 1));
-  const bool is_points = amount.ends_with("pp");
-  const std::optional<Number> number =
-      number_in(amount.substr(0, amount.size() - (is_points ? 2 : 0)));
-  if (!number || number->value < 0 || (is_points && number->is_percent) ||
-      (number->mark == ',' && number->may_group)) {
-    throw UsageError(fmt::format(
-        "--allow takes an amount such as 0.5pp, 1% (of the score before) or 0.005, not '{}'",
-        text));
-  }
-  using enum Allowance::Unit;
-  const auto unit = number->is_percent ? share : own;
-  return {equals == std::string::npos ? "" : text.substr(0, equals), number->value,
-          is_points ? points : unit};
-}
-
-double amount_for(const Allowance& allowance, const Comparison& comparison) {
-  if (allowance.unit == Allowance::Unit::share)
-    return allowance.amount * std::abs(sample_of(comparison.before).mean);
-  const auto is_fraction = [](double value) { return std::abs(value) <= 1; };
-  const bool are_fractions = std::ranges::all_of(comparison.before, is_fraction);
-  if (allowance.unit == Allowance::Unit::points)
-    return allowance.amount / (are_fractions ? 100 : 1);
-  // Half a point, taken as a half, would let nearly anything pass.
-  if (are_fractions && allowance.amount > 0.1) {
-    throw UsageError(fmt::format(
-        "'{}' is a fraction, so an allowance of {:g} is {:g} points; write {:g}pp or {:g}pp",
-        comparison.name, allowance.amount, 100 * allowance.amount, allowance.amount,
-        100 * allowance.amount));
-  }
-  return allowance.amount;
-}
 
 Check check_record(const std::string& file) {
   const SignoffRecord record = read_signoff(file);
@@ -278,8 +235,6 @@ Document compare_quality(const QualityRequest& request) {
   Words patterns;
   for (const std::string& text : request.allowances)
     patterns.push_back(allowances.emplace_back(parse_allowance(text)).pattern);
-  // One for a named metric counts before one for all, wherever it stands.
-  std::ranges::stable_partition(allowances, [](const auto& each) { return each.pattern.empty(); });
   std::vector<Check> records(request.records.size());
   std::ranges::transform(request.records, records.begin(), check_record);
   const bool is_tied = verdict_of({{.checks = records}}) == Verdict::passed;
@@ -287,11 +242,9 @@ Document compare_quality(const QualityRequest& request) {
   std::vector<Comparison> comparisons;
   for (const Pool pool = collect(request, patterns); const auto& [name, scores] : pool.metrics) {
     Comparison& comparison = comparisons.emplace_back(gather(name, scores, request));
-    const auto fits = std::find_if(allowances.rbegin(), allowances.rend(), [&](const auto& each) {
-      return selects(each.pattern, comparison.name);
-    });
-    if (fits != allowances.rend() && comparison.reason.empty())
-      comparison.allowance = amount_for(*fits, comparison);
+    const Allowance* allowance = allowance_for(name, allowances);
+    if (allowance != nullptr && comparison.reason.empty())
+      comparison.allowance = amount_for(*allowance, comparison);
   }
   // Bonferroni's share, or many metrics would show a difference by chance.
   const double risk = (1 - confidence) /

@@ -18,7 +18,7 @@ struct QualityRequest {
   ScoreSource after;
   std::vector<std::string> both;        ///< files that say which side each score is on
   int repeats = 5;                      ///< of each command
-  std::vector<std::string> allowances;  ///< "[METRIC=]AMOUNT"; the last that fits a metric counts
+  std::vector<std::string> allowances;  ///< "[METRIC=]AMOUNT"
   std::vector<std::string> metrics;     ///< empty for all
   std::vector<std::string> higher_is_better;
   std::vector<std::string> lower_is_better;

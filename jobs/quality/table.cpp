@@ -11,7 +11,7 @@
 namespace opdiff::quality {
 namespace {
 
-constexpr std::size_t most_columns = 10'000;
+constexpr std::size_t most_cells = 200'000;
 
 struct Column {
   std::size_t place;
@@ -25,8 +25,7 @@ class Table {
  public:
   Table(std::vector<Row> rows, char separator) : header_(rows[0]), separator_(separator) {
     const std::size_t width = header_.cells.size();
-    if (width > most_columns || width * rows.size() > 1000 * most_columns)
-      throw UsageError("it is over the limit of 10,000 columns or 10,000,000 cells");
+    if (width * rows.size() > most_cells) throw UsageError("it is over the limit of 200,000 cells");
     for (Row& row : std::span(rows).subspan(1)) {
       while (row.cells.size() > width && row.cells.back().empty()) row.cells.pop_back();
       if (row.cells == header_.cells || is_remark(row)) continue;
@@ -128,7 +127,8 @@ class Table {
   }
 
   void settle_roles() {
-    std::ranges::stable_sort(columns_, {}, &Column::role);
+    std::ranges::sort(columns_, {},
+                      [](const Column& each) { return std::pair(each.role, each.place); });
     for (const Column& column : columns_) {
       for (const Row& row : rows_) {
         const std::optional<Number> number = number_in(row.cells[column.place]);

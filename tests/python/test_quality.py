@@ -184,6 +184,7 @@ def test_numbers_alone(quality, text):
         ("PK\x03\x04", "save the sheet as CSV"),
         ("run,acc\n", "it has no scores"),
         ("", "it is empty"),
+        pytest.param("acc\n" + "0.5\n" * 600_000, "limit of 2 MiB", id="large"),
     ],
 )
 def test_a_broken_or_ambiguous_file_is_refused(quality, text, message):
