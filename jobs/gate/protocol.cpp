@@ -137,6 +137,13 @@ std::string body_to_send(const ServerRequest& request, const Additions& addition
   return body.dump();
 }
 
+Settings entries_of(std::string_view object) {
+  const Json json = parse_if_json(object);
+  Settings entries;
+  for (const auto& [key, value] : json.items()) entries.push_back({key, value.dump()});
+  return entries;
+}
+
 Reply read_reply(Route route, std::string_view body) {
   const Json json = parse_if_json(body);
   const char* key = route == Route::embeddings ? "data" : "choices";
@@ -197,7 +204,8 @@ Settings read_server_facts(const std::string& model_name, std::string_view model
   if (own.contains("chat_template"))
     add("model.chat_template", sha256(text_of(own["chat_template"])));
   add("kind", at(model, {"owned_by"}));
-  add("version", own.contains("build_info") ? own["build_info"] : at(parse_if_json(version), {"version"}));
+  add("version",
+      own.contains("build_info") ? own["build_info"] : at(parse_if_json(version), {"version"}));
   add("context", at(own, {"default_generation_settings", "n_ctx"}));
   add("slots", at(own, {"total_slots"}));
   return facts;

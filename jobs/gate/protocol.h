@@ -16,6 +16,9 @@ struct Additions {
 };
 std::string body_to_send(const ServerRequest& request, const Additions& additions);
 
+/// Each entry of a JSON object, with its value as JSON.
+Settings entries_of(std::string_view object);
+
 /// Throws `UsageError` if it is not what that route answers with.
 Reply read_reply(Route route, std::string_view body);
 

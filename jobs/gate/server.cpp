@@ -199,7 +199,9 @@ Reply Server::send(const ServerRequest& request) const {
   }
   const std::string body = body_to_send(request, additions);
   const Stopwatch stopwatch;
-  const HttpResponse response = state.ask(path_of(request.route), body, state.spec.request_seconds);
+  const HttpResponse response =
+      state.ask(path_of(request.route), body,
+                request.seconds > 0 ? request.seconds : state.spec.request_seconds);
   const double seconds = stopwatch.seconds();
   if (response.status == 0) {
     const std::optional<Ending> end = state.ending(0.2);

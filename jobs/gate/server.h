@@ -14,7 +14,8 @@ Route parse_route(std::string_view text);
 
 struct ServerRequest {
   Route route = Route::chat;
-  std::string body;  ///< JSON
+  std::string body;    ///< JSON
+  double seconds = 0;  ///< to wait for the answer; 0 for the server's `request_seconds`
 };
 
 /// A file named *.json is a request's body, whose route is told by `messages`, `prompt` or `input`.

@@ -7,6 +7,10 @@ namespace opdiff::gate {
 
 constexpr std::size_t largest_input = 1 << 24;
 
+inline bool is_blank(std::string_view text) {
+  return text.find_first_not_of(" \t\r\n") == std::string_view::npos;
+}
+
 bool is_utf8(std::string_view bytes);
 /// UTF-8 with no NUL.
 bool is_text(std::string_view bytes);

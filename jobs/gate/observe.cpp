@@ -1,0 +1,276 @@
+#include <opdiff/jobs/gate/observe.h>
+
+#include <opdiff/core/lists.h>
+#include <opdiff/jobs/gate/facts.h>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <mutex>
+#include <ranges>
+#include <set>
+#include <thread>
+
+namespace opdiff::gate {
+namespace {
+
+void check_selection(const Gate& gate, const Options& options) {
+  for (const std::string& name : options.suites) choose_named("suite", name, gate.suites);
+  std::set<std::string_view> tags;
+  for (const GateSuite& suite : gate.suites) {
+    tags.insert(suite.labels.tags.begin(), suite.labels.tags.end());
+    for (const CaseFile& one : suite.cases)
+      tags.insert(one.labels.tags.begin(), one.labels.tags.end());
+  }
+  if (tags.empty() && !options.tags.empty()) throw UsageError("the gate has no tags");
+  for (const std::string& tag : options.tags)
+    choose("tag", lower_case(tag), {tags.begin(), tags.end()});
+}
+
+std::string server_key(const GateSuite& suite) {
+  const Program program = suite.program_with({});
+  std::string key = fmt::format("{}\n{}", suite.server.url, fmt::join(program.words, "\n"));
+  for (const auto& [name, value] : program.variables) key += fmt::format("\n{}={}", name, value);
+  return key;
+}
+
+/// Whether it needs something that only one run on this machine can have.
+bool is_exclusive(const GateSuite& suite) {
+  return suite.writes_in_place() ||
+         (!suite.program.words.empty() && suite.kind == SuiteKind::server &&
+          !mentions(suite.program, "{port}"));
+}
+
+/// Suites with the same lane run one after another.
+std::string lane_of(const GateSuite& suite) {
+  if (is_exclusive(suite)) return "";
+  if (suite.program.words.empty()) return replaced(replaced(suite.server.url, "/v1", ""), "/", "");
+  return suite.models.empty() ? server_key(suite) : suite.models[0];
+}
+
+class Runner {
+ public:
+  Runner(const Gate& gate, const Options& options, const Again& again)
+      : gate_(gate), options_(options), again_(again) {}
+
+  std::vector<SuiteRun> run() {
+    std::vector<SuiteRun> runs;
+    runs.reserve(gate_.suites.size());
+    std::map<std::string, std::vector<SuiteRun*>> lanes;
+    for (const GateSuite& suite : gate_.suites) {
+      SuiteRun& run = runs.emplace_back(SuiteRun{&suite});
+      if (suite.kind == SuiteKind::operators) continue;
+      run.names.emplace();
+      for (const CaseFile& one : suite.cases) offer(run, one.name, one.labels);
+      for (const std::string& pattern : is_named(suite) ? suite.idle_patterns : Words())
+        run.problems.push_back(fmt::format("cases = '{}' matches no file", pattern));
+      if (!run.cases.empty()) lanes[lane_of(suite)].push_back(&run);
+    }
+    run_lanes(lanes);
+    // A kernel stays on the thread that started the run, and its judge takes every core.
+    for (SuiteRun& run : runs) {
+      if (run.suite->kind == SuiteKind::operators && is_chosen(*run.suite, run.suite->labels))
+        guarded(run, [&] { run_operators(run); });
+    }
+    for (SuiteRun& run : runs) hide_secrets(run);
+    return runs;
+  }
+
+ private:
+  /// A server that stays up for as long as the suites of a lane can share it.
+  struct Resident {
+    std::string key;
+    std::optional<Server> server;
+    std::string trouble;  ///< why it could not be had
+  };
+
+  [[nodiscard]] bool is_named(const GateSuite& suite) const {
+    return options_.suites.empty() || contains(options_.suites, suite.name);
+  }
+
+  [[nodiscard]] bool is_chosen(const GateSuite& suite, const Labels& labels) const {
+    const auto has = [&](const std::string& tag) { return contains(labels.tags, lower_case(tag)); };
+    return is_named(suite) && labels.tier <= options_.tier &&
+           (options_.tags.empty() || std::ranges::any_of(options_.tags, has));
+  }
+
+  /// A case's shard depends on its own suite alone, so machines agree though one lacks a target.
+  void offer(SuiteRun& run, const std::string& name, const Labels& labels) const {
+    run.names->push_back(name);
+    if (!is_chosen(*run.suite, labels)) return;
+    const Index place =
+        (run.suite - gate_.suites.data()) + std::ssize(run.cases) + run.other_shards;
+    if (options_.shard.value_or(Shard()).owns(place)) {
+      run.cases[name];
+    } else {
+      ++run.other_shards;
+    }
+  }
+
+  static void guarded(SuiteRun& run, const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      run.problems.emplace_back(error.what());
+    }
+  }
+
+  void tell(const SuiteRun& run, const std::string& what) {
+    const std::scoped_lock lock(mutex_);
+    if (options_.on_progress) options_.on_progress(run.suite->name + ": " + what);
+  }
+
+  void run_lanes(std::map<std::string, std::vector<SuiteRun*>>& lanes) {
+    auto next = lanes.begin();
+    const auto take = [&]() -> std::vector<SuiteRun*>* {
+      const std::scoped_lock lock(mutex_);
+      return next == lanes.end() ? nullptr : &(next++)->second;
+    };
+    std::vector<std::jthread> threads(std::min<Index>(gate_.jobs, std::ssize(lanes)));
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        while (std::vector<SuiteRun*>* lane = take()) run_lane(*lane);
+      });
+    }
+  }
+
+  void run_lane(std::vector<SuiteRun*>& lane) {
+    std::ranges::stable_sort(lane, {}, [](const SuiteRun* run) { return server_key(*run->suite); });
+    std::optional<Lock> lock;
+    Resident resident;
+    for (SuiteRun* run : lane) {
+      guarded(*run, [&] {
+        if (!lock && is_exclusive(*run->suite)) lock.emplace(gate_.file, Lock::Mode::exclusive);
+        run_engine(*run, resident);
+      });
+    }
+  }
+
+  void run_engine(SuiteRun& run, Resident& resident) {
+    const GateSuite& suite = *run.suite;
+    tell(run, "hashing its files");
+    api_key_in(suite.server.api_key_variable);
+    run.facts = facts_of_engine(gate_, suite);
+    if (suite.kind == SuiteKind::command) {
+      run.has_all_facts = true;
+      run_cases(run, 2,
+                [&](const std::string& name) { return observe_command(gate_, suite, name); });
+      return;
+    }
+    std::map<std::string, ServerRequest> requests;
+    for (const auto& [name, attempts] : run.cases)
+      requests[name] = read_request(gate_.folder / name, suite.route, suite.parameters);
+    tell(run, "waiting for the server");
+    ServerSpec spec = suite.server;
+    spec.launch = suite.program_with({});
+    const std::string key = server_key(suite) + spec.model_name + spec.api_key_variable;
+    if (resident.key != key) {
+      resident.key = key;
+      resident.trouble.clear();
+      try {
+        resident.server.emplace(spec);
+      } catch (const UsageError& error) {
+        resident.trouble = error.what();
+      }
+    }
+    if (!resident.trouble.empty()) throw UsageError(resident.trouble);
+    add_facts(*run.facts, facts_of_server(suite, *resident.server));
+    run.has_all_facts = true;
+    run_cases(run, 1, [&](const std::string& name) {
+      Observation seen = ask(*resident.server, requests[name], suite.seconds);
+      if (seen.is_engine_lost) resident.key.clear();
+      return seen;
+    });
+  }
+
+  [[nodiscard]] Observation ask(const Server& server, ServerRequest request, double seconds) const {
+    Observation seen{{content_of("input", gate_.secrets.hidden(request.body))}};
+    request.seconds = seconds;
+    try {
+      const Reply reply = server.send(request);
+      for (const auto& [name, text] : reply.content) {
+        seen.record.outputs.push_back(content_of(name, normalised(gate_.secrets.hidden(text))));
+        seen.length += seen.record.outputs.back().size;
+      }
+      seen.counts_tokens = reply.completion_tokens > 0;
+      if (seen.counts_tokens) seen.length = reply.completion_tokens;
+      seen.seconds = reply.seconds;
+    } catch (const ServerError& error) {
+      seen.error = error.what();
+      seen.is_engine_lost = error.state == ServerError::State::lost;
+    }
+    return seen;
+  }
+
+  /// It gives up once the engine has hung or died `patience` times in a row.
+  void run_cases(SuiteRun& run, int patience,
+                 const std::function<Observation(const std::string&)>& run_case) {
+    int losses = 0;
+    const auto attempt = [&](const std::string& name) {
+      if (losses >= patience) throw UsageError("the engine hung or died, so the rest was not run");
+      tell(run, name);
+      Observation seen = run_case(name);
+      losses = seen.is_engine_lost ? losses + 1 : 0;
+      return seen;
+    };
+    for (auto& [name, attempts] : run.cases) attempts.first = attempt(name);
+    // Backwards, so that an output that depends on the case before it shows.
+    for (auto& [name, attempts] : std::views::reverse(run.cases)) {
+      if (attempts.first->error.empty() && again_(*run.suite, name, *attempts.first))
+        attempts.second = attempt(name);
+    }
+  }
+
+  void run_operators(SuiteRun& run) {
+    const GateSuite& suite = *run.suite;
+    Plan plan = make_plan(suite.request);
+    std::set<std::string> names;
+    for (const SectionPlan& section : plan.sections) {
+      for (const Case& c : section.cases) names.insert(to_text(c));
+    }
+    run.names.emplace();
+    for (const std::string& name : names) offer(run, name, suite.labels);
+    if (run.cases.empty()) return;
+    Facts& facts = run.facts.emplace(facts_of_operators(suite));
+    const auto show = [&](const std::string& what) { tell(run, what); };
+    const auto is_here = [&](const std::string& name) { return run.cases.contains(name); };
+    std::set<std::string> repeated;
+    for (auto& [name, seen] : observe_operators(std::move(plan), is_here, facts, show)) {
+      if (again_(suite, name, seen)) repeated.insert(name);
+      run.cases[name].first = std::move(seen);
+    }
+    run.has_all_facts = true;
+    if (repeated.empty()) return;
+    // A new plan has new workers, so that what a kernel chose as it started can differ.
+    const auto is_repeated = [&](const std::string& name) { return repeated.contains(name); };
+    for (auto& [name, seen] : observe_operators(make_plan(suite.request), is_repeated, facts, show))
+      run.cases[name].second = std::move(seen);
+  }
+
+  void hide_secrets(SuiteRun& run) const {
+    const auto hide = [&](std::string& text) { text = gate_.secrets.hidden(text); };
+    std::ranges::for_each(run.problems, hide);
+    for (auto& [name, attempts] : run.cases) {
+      if (attempts.first) hide(attempts.first->error);
+      if (attempts.second) hide(attempts.second->error);
+    }
+    if (!run.facts) return;
+    for (Settings* facts : {&run.facts->settings, &run.facts->build, &run.facts->environment}) {
+      for (Setting& fact : *facts) hide(fact.value);
+    }
+  }
+
+  const Gate& gate_;
+  const Options& options_;
+  const Again& again_;
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+std::vector<SuiteRun> observe(const Gate& gate, const Options& options, const Again& again) {
+  check_selection(gate, options);
+  return Runner(gate, options, again).run();
+}
+
+}  // namespace opdiff::gate
