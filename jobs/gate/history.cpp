@@ -70,7 +70,7 @@ void append(const fs::path& file, std::string line) {
     line.insert(0, "\n");
   errno = ENOSPC;
   if (log.get() < 0) throw UsageError("it cannot be opened");
-  if (write(log.get(), line.data(), line.size()) != std::ssize(line) || fsync(log.get()) != 0)
+  if (::write(log.get(), line.data(), line.size()) != std::ssize(line) || fsync(log.get()) != 0)
     throw UsageError(std::strerror(errno));
 }
 

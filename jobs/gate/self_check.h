@@ -9,7 +9,8 @@ namespace opdiff {
 struct EngineKernel {
   template <class Lambda>
   EngineKernel(std::string text, const Lambda& lambda)
-      : statement(std::move(text)), run([function = std::function(lambda)](const Call& call) {
+      : statement(std::move(text)),
+        run([function = std::function(std::decay_t<Lambda>(lambda))](const Call& call) {
           return call_typed(function, call);
         }) {}
 
