@@ -11,6 +11,8 @@
 #include <sched.h>
 #include <unistd.h>
 #include <array>
+#include <fstream>
+#include <set>
 
 namespace opdiff::gate {
 namespace {
@@ -29,6 +31,16 @@ void add_identity(Facts& facts, const Settings& identity) {
 /// How opdiff itself computes has no bearing on another program.
 void add_host(Facts& facts) {
   add_identity(facts, own_identity().host);
+  const fs::path gpus = "/proc/driver/nvidia/gpus";
+  std::set<std::string> models;
+  for (const fs::path& file : matching_files(gpus, "*/information")) {
+    std::string line;
+    std::getline(std::ifstream(gpus / file), line);
+    const Words words = split(line.substr(line.find(':') + 1), " \t");
+    models.insert(fmt::to_string(fmt::join(words, " ")));
+  }
+  if (!models.empty())
+    facts.environment.push_back({"gpu.models", fmt::to_string(fmt::join(models, ", "))});
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0)
     facts.environment.push_back({"cores", fmt::to_string(CPU_COUNT(&cores))});

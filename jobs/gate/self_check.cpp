@@ -39,11 +39,16 @@ class SelfChecker {
   void add(const SectionPlan& plan) {
     const Fixtures& fixtures = plan.op->fixtures;
     const std::size_t before = result_.cases.size();
+    last_case_.clear();
     for (const Probe& probe : fixtures.probes) {
       if (result_.cases.size() == before) judge_one(plan, probe.name);
     }
     for (const Family family : fixtures.families) {
       if (result_.cases.size() < before + 2) judge_one(plan, name_of(family));
+    }
+    // An operator may have only one kind of inputs.
+    for (const std::string_view inputs : fixtures.input_names()) {
+      if (result_.cases.size() < before + 2) judge_one(plan, inputs);
     }
     if (result_.cases.size() < before + 2) {
       throw UsageError(fmt::format("{} on {} could not be judged: {}", plan.kernel.op,
@@ -64,6 +69,7 @@ class SelfChecker {
  private:
   void judge_one(const SectionPlan& plan, std::string_view inputs) {
     for (const Case& c : candidates(plan, inputs)) {
+      if (to_text(c) == last_case_) continue;
       Trial trial(*plan.op, plan.kernel, c, 2);
       trial.call_kernel();
       const CaseResult judged = trial.judge();
@@ -71,7 +77,7 @@ class SelfChecker {
         last_reason_ = judged.reason;
         continue;
       }
-      result_.cases.push_back(judged.text);
+      result_.cases.push_back(last_case_ = judged.text);
       if (judged.status == Status::failed)
         throw UsageError(fmt::format("{}: {}", judged.text, judged.findings.at(0).message));
       for (const auto& [name, tensor] : *trial.outputs()) {
@@ -84,6 +90,7 @@ class SelfChecker {
 
   SelfCheck result_;
   std::string hashes_;
+  std::string last_case_;
   std::string last_reason_ = "it has too few cases";
 };
 

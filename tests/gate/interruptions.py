@@ -51,7 +51,7 @@ class Trial:
 
     def report(self, what):
         print(f"{what}: {dict(self.ends)}", flush=True)
-        assert self.ends["old"] and self.ends["new"]
+        assert set(self.ends) == {"old", "new"}
         self.ends.clear()
 
     def at_every_call(self, fault, names=None):
