@@ -1,6 +1,7 @@
 #include "options.h"
 
 #include <opdiff/core/errors.h>
+#include <opdiff/core/lists.h>
 
 #include <CLI/CLI.hpp>
 
@@ -29,11 +30,12 @@ int Command::main(int argc, char** argv, const std::function<void(Command&)>& de
 
   // CLI11 would only say that a subcommand is required.
   const CLI::App* level = &app;
-  for (int i = 1; i < argc && argv[i][0] != '-' && !shared.actions.contains(level); ++i) {
+  for (int i = 1; i < argc && argv[i][0] != '-'; ++i) {
     const std::vector<const CLI::App*> all = level->get_subcommands({});
     std::vector<std::string_view> names;
     names.reserve(all.size());
     for (const CLI::App* each : all) names.emplace_back(each->get_name());
+    if (shared.actions.contains(level) && !contains(names, argv[i])) break;
     level = all[choose("command", argv[i], names)];
   }
   // CLI11 would split a word such as "[a,b]".
@@ -47,7 +49,13 @@ int Command::main(int argc, char** argv, const std::function<void(Command&)>& de
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : static_cast<int>(Verdict::unjudged);
   }
-  for (level = &app; !level->get_subcommands().empty();) level = level->get_subcommands()[0];
+  for (level = &app; !level->get_subcommands().empty();) {
+    const CLI::App* next = level->get_subcommands()[0];
+    // They are another action's options, and would be ignored.
+    if (!level->parse_order().empty())
+      throw UsageError("options go after '" + next->get_name() + "'");
+    level = next;
+  }
   return static_cast<int>(shared.actions.at(level)());
 }
 
