@@ -1,6 +1,7 @@
 #include "commands.h"
 
 #include <opdiff/jobs/regression/bench.h>
+#include <opdiff/jobs/regression/limits.h>
 #include <opdiff/ops/number.h>
 
 namespace opdiff::cli {
@@ -94,6 +95,40 @@ void add_programs(Command command) {
   });
 }
 
+void add_server(Command command) {
+  auto& options = command.keep<gate::Options>();
+  auto& load = command.keep<Load>();
+  command.word("gate", "The gate's TOML file", options.file).require();
+  command.names("--suite", "These suites alone", options.suites);
+  command.list("--latency", "WHICH=TIME",
+               "The most for an answer, such as p50=800ms, p95=2s or max=5s",
+               [&](const Command::Words& texts) {
+                 for (const std::string& text : texts)
+                   load.latencies.push_back(parse_latency_limit(text));
+               });
+  for (const auto& [name, place] :
+       {std::pair("--tokens-per-second", &load.tokens_per_second),
+        std::pair("--requests-per-second", &load.requests_per_second)}) {
+    command.value(name, "N", "The least, of all clients together",
+                  [name = name, place = place](const std::string& text) {
+                    *place = parse_real(name, text, 0, 1e9);
+                  });
+  }
+  command.value(
+      "--clients", "N", "Requests that are open at once (default: 1)",
+      [&](const std::string& text) { load.clients = parse_integer("--clients", text, 1, 256); });
+  command.value("--requests", "N", "For each suite (default: 20, or what the limits need)",
+                [&](const std::string& text) {
+                  load.requests = parse_integer("--requests", text, 1, 1000000);
+                });
+  const Output& output = add_output(command);
+  command.does([&] {
+    output.check(gate::files_of(options));
+    options.on_progress = show_progress;
+    return output.publish(bench_server(options, load));
+  });
+}
+
 }  // namespace
 
 void add_bench(Command& opdiff) {
@@ -101,6 +136,8 @@ void add_bench(Command& opdiff) {
   add_kernels(bench);
   add_compare(bench.subcommand("compare", "Compare two files of Google Benchmark's JSON"));
   add_programs(bench.subcommand("programs", "Run two Google Benchmark programs in turn"));
+  add_server(
+      bench.subcommand("server", "Hold a gate's servers to limits on latency and throughput"));
 }
 
 }  // namespace opdiff::cli

@@ -1,5 +1,5 @@
-target_sources(opdiff_jobs PRIVATE baseline.cpp cases.cpp decide.cpp kernels.cpp measure.cpp
-               programs.cpp results.cpp standing.cpp timing.cpp)
+target_sources(opdiff_jobs PRIVATE baseline.cpp cases.cpp decide.cpp kernels.cpp limits.cpp
+               measure.cpp programs.cpp results.cpp server.cpp standing.cpp timing.cpp)
 
 find_package(benchmark QUIET)
 if(benchmark_FOUND)

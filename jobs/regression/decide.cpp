@@ -36,12 +36,12 @@ double student_share(Index freedom, double angle) {
   return freedom % 2 == 0 ? sum : (angle + sum) * 2 / std::numbers::pi;
 }
 
-/// `sampled` allows for chance alone. Its ends may be off by the factor `drift` as well.
-Comparison decide(const Ratio& sampled, double drift, const Rules& rules) {
+/// `sampled` allows for chance alone. `ratio` is wider where the machine may have drifted.
+Comparison decide(const Ratio& sampled, const Ratio& ratio, const Rules& rules) {
   const double most = 1 + rules.margin;
-  const Ratio ratio{sampled.value, sampled.low / drift, sampled.high * drift};
   if (ratio.low > most) return {Speed::slower, ratio};
   if (ratio.high < 1 && sampled.value < 1 / most) return {Speed::faster, ratio};
+  const double drift = ratio.high / sampled.high;
   if (sampled.high <= most && sampled.low * drift >= 1 / most) return {Speed::same, ratio};
   if (sampled.high <= most && ratio.high < 1) return {Speed::faster, ratio};
   const bool is_near = ratio.high < most * most && ratio.low > 1;
@@ -75,7 +75,8 @@ Comparison compare_rounds(std::span<const double> ratios, const Rules& rules) {
     return {Speed::ambiguous, {count > 0 ? median(sorted) : 1}, "there are too few rounds"};
   Index outside = 0;
   while (is_too_lopsided(outside + 1, count, rules.risk)) ++outside;
-  return decide({median(sorted), sorted[outside], sorted[count - 1 - outside]}, 1, rules);
+  const Ratio ratio{median(sorted), sorted[outside], sorted[count - 1 - outside]};
+  return decide(ratio, ratio, rules);
 }
 
 Summary summarise(std::span<const double> seconds) {
@@ -130,22 +131,25 @@ Comparison compare_moments(const Summary& before, const Summary& after,
     const auto freedom = static_cast<Index>(std::lround(1 / (part(before) + part(after))));
     width = std::exp(error * student_limit(freedom, rules.risk));
   }
-  // A machine whose repetitions differ drifts by as much, and a kernel may feel a change of load
-  // twice as keenly as a gauge does.
-  Movement most;
+  Movement slowest;
   Movement quickest;
   for (const Movement& gauge : gauges) {
-    if (std::abs(std::log(gauge.ratio)) > std::abs(std::log(most.ratio))) most = gauge;
+    if (gauge.ratio > slowest.ratio) slowest = gauge;
     if (gauge.ratio < quickest.ratio) quickest = gauge;
   }
-  const double drift = (1 + rules.drift) * std::exp(std::max(before.spread, after.spread) +
-                                                    (2 * std::abs(std::log(most.ratio))));
+  // A machine whose repetitions differ drifts by as much. A kernel may feel a change of load more
+  // keenly than a gauge does: twice as much, if it is small.
+  const double unseen = (1 + rules.drift) * std::exp(std::max(before.spread, after.spread));
+  const auto drift = [&](double factor) { return unseen * factor * std::min(factor, 1.5); };
   const Ratio sampled{value, value / width, value * width};
-  Comparison result = decide(sampled, drift, rules);
+  Comparison result = decide(
+      sampled,
+      {value, sampled.low / drift(slowest.ratio), sampled.high * drift(1 / quickest.ratio)}, rules);
   // A machine that has become quicker can hide a kernel that has become slower.
   const bool may_hide = sampled.high / quickest.ratio > (1 + rules.margin) * (1 + rules.drift);
   if (result.speed == Speed::same && may_hide) result.speed = Speed::ambiguous;
   if (result.speed != Speed::ambiguous) return result;
+  const Movement& most = slowest.ratio * quickest.ratio > 1 ? slowest : quickest;
   if (std::abs(std::log(most.ratio)) > std::log1p(rules.drift)) {
     result.doubt = fmt::format("the machine's load has changed: {} by {:+.0f}%", most.name,
                                100 * (most.ratio - 1));

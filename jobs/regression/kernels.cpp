@@ -3,11 +3,13 @@
 #include <opdiff/core/disk.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
+#include <opdiff/identity/identity.h>
 #include <opdiff/jobs/regression/bench.h>
 #include <opdiff/jobs/regression/cases.h>
 #include <opdiff/jobs/regression/measure.h>
 #include <opdiff/jobs/regression/standing.h>
 #include <opdiff/jobs/regression/timing.h>
+#include <opdiff/targets/registry.h>
 
 #include <fmt/format.h>
 
@@ -56,6 +58,16 @@ struct Builds {
   Plan before;
 };
 
+/// Its libraries are left out, since hashing them can take longer than the timing.
+Settings identity_of(const Kernel& kernel) {
+  const Snapshot all = inspect(kernel);
+  const auto files = std::make_shared<std::vector<LoadedFile>>();
+  if (all.files) *files = *all.files;
+  std::erase_if(*files,
+                [](const LoadedFile& file) { return file.role != LoadedFile::Role::target; });
+  return facts_of(Section{.identity = kernel.identity, .snapshot = {all.facts, files}});
+}
+
 struct Job {
   std::size_t section;
   Case c;
@@ -86,6 +98,7 @@ class Session {
     }
     const auto measure = [&] {
       const Tensors inputs = section.op->fixtures.inputs_of(job.c);
+      standing.now.identity = identity_of(section.kernel);
       standing.now.work = section.op->definition.work(job.c, inputs);
       standing = rival != nullptr && standing.gap.empty()
                      ? interleave(job, inputs, standing)
@@ -179,7 +192,9 @@ class Session {
       comparison = compare_rounds(rounds.ratios(), rules);
     } while (comparison.speed == Speed::ambiguous && stopwatch.seconds() < budget);
     rounds.describe(0, standing.now);
-    rounds.describe(1, standing.before.emplace(Series{rival.target, job.series.name}));
+    standing.before = {
+        .target = rival.target, .name = job.series.name, .identity = identity_of(rival.kernel)};
+    rounds.describe(1, *standing.before);
     return comparison;
   }
 
@@ -251,9 +266,13 @@ Document bench_kernels(const Bench& bench, const Progress& progress) {
     standings.push_back(session.run(job, baseline ? &*baseline : nullptr));
     results.series.push_back(standings.back().now);
   }
-  if (!bench.save.empty()) replace_file(bench.save, to_json(results));
 
   std::vector<std::string> notes;
+  if (!bench.save.empty() && contains(results.series, Series::State::timed, &Series::state)) {
+    replace_file(bench.save, to_json(results));
+  } else if (!bench.save.empty()) {
+    notes.push_back(fmt::format("Nothing was timed, so '{}' was not written.", bench.save));
+  }
   if (baseline || !bench.against.empty()) notes.push_back(rules_text(bench.rules));
   if (!bench.request.cases.empty())
     notes.emplace_back(

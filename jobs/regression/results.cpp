@@ -76,6 +76,7 @@ class Rows {
     series_.target = own.value("target", "");
     series_.name = own.value("name", name);
     series_.device = own.value("device", "");
+    series_.identity = settings_of(own.value("identity", Json::object()));
     series_.work = {own.value("operations", 0.0), own.value("bytes", 0.0)};
     series_.gauges = own.value("gauges", series_.gauges);
     for (const auto& [gauge, seconds] : series_.gauges) {
@@ -134,7 +135,8 @@ class Rows {
 /// The benchmark's name, and the aggregate that the row is, if any. Before version 1.5 only the
 /// row's name said so.
 std::pair<std::string, std::string> name_in(const Json& row) {
-  const std::string name = row.at("name");
+  if (!row.contains("name")) throw UsageError("one of its benchmarks has no name");
+  const std::string name = row["name"];
   if (row.contains("run_name")) return {row["run_name"], row.value("aggregate_name", "")};
   const std::size_t last = std::min(name.rfind('_'), name.size());
   for (const std::string aggregate : {"mean", "median", "stddev", "cv", "BigO", "RMS"}) {
@@ -211,9 +213,13 @@ void add_rows(const Series& series, std::size_t family, Json& rows) {
     add("", 0, 0).update({{"error_occurred", true}, {"error_message", series.message}});
   if (series.state == Series::State::skipped)
     add("", 0, 0).update({{"skipped", true}, {"skip_message", series.message}});
-  rows[first]["opdiff"] = {{"target", series.target},    {"name", series.name},
-                           {"device", series.device},    {"operations", series.work.operations},
-                           {"bytes", series.work.bytes}, {"gauges", series.gauges}};
+  rows[first]["opdiff"] = {{"target", series.target},
+                           {"name", series.name},
+                           {"device", series.device},
+                           {"operations", series.work.operations},
+                           {"bytes", series.work.bytes},
+                           {"gauges", series.gauges},
+                           {"identity", object_of(series.identity)}};
   if (count == 1) return;
   const double mean =
       std::reduce(series.seconds.begin(), series.seconds.end()) / static_cast<double>(count);

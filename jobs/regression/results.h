@@ -25,6 +25,7 @@ struct Series {
   /// Times of what should not change, taken beside it.
   std::map<std::string, double> gauges;
   std::string device;
+  Settings identity;  ///< of the file that holds the kernel
 
   [[nodiscard]] std::string title() const { return target.empty() ? name : target + "/" + name; }
   [[nodiscard]] Summary summary() const { return stated ? *stated : summarise(seconds); }

@@ -85,8 +85,10 @@ Json json_of(const Standing& standing) {
     json["flops_per_second"] = now.work.operations / now.typical();
     json["bytes_per_second"] = now.work.bytes / now.typical();
   }
+  if (!now.identity.empty()) json["identity"] = object_of(now.identity);
   if (standing.comparison && standing.before) {
     const Ratio& ratio = standing.comparison->ratio;
+    json["identity_before"] = object_of(standing.before->identity);
     json["seconds_before"] = standing.before->typical();
     json["ratio"] = json_number(ratio.value);
     json["interval"] = {json_number(ratio.low), json_number(ratio.high)};

@@ -29,13 +29,17 @@ while True:
   busy+=($!)
 done
 
-for _ in $(seq "$count"); do
-  for extra in 0 10; do
-    "$opdiff" bench --target "$work/extra-$extra.so" --against "$work/extra-0.so" \
-      --case "${CASE:-gemm path=fp32 m=100 n=128 k=128}" >"$work/last" || true
-    tail -n 1 "$work/last" >>"$work/verdicts-$extra"
-  done
-done
+compare() {
+  for _ in $(seq "$count"); do
+    "$opdiff" bench --target "$work/extra-$1.so" --against "$work/extra-0.so" \
+      --case "${CASE:-gemm path=fp32 m=100 n=128 k=128}" | tail -n 1 || true
+  done >"$work/verdicts-$1"
+}
+# At once, so that each is noise to the other too.
+compare 0 &
+other=$!
+compare 10
+wait "$other"
 
 for extra in 0 10; do
   echo "With $extra% more work:"
