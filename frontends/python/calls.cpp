@@ -160,7 +160,7 @@ std::function<bool(const Arguments&)> as_condition(nb::object function) {
 }
 
 std::function<Snapshot()> as_inspector(nb::object function) {
-  const auto inspect = [held = shared(std::move(function))] {
+  auto inspect = [held = shared(std::move(function))] {
     using Facts = std::vector<std::pair<std::string, std::string>>;
     const nb::gil_scoped_acquire lock;
     const nb::object found = (*held)();

@@ -36,12 +36,16 @@ double student_share(Index freedom, double angle) {
   return freedom % 2 == 0 ? sum : (angle + sum) * 2 / std::numbers::pi;
 }
 
-/// `sampled` allows for chance alone. `ratio` is wider where the machine may have drifted.
-Comparison decide(const Ratio& sampled, const Ratio& ratio, const Rules& rules) {
+/// Two busy moments are not alike just because their gauges are: a kernel may have had every core
+/// at one and not at the other. One busy core doubles the gauge that uses them all.
+bool is_busy(const Summary& moment) { return moment.disturbance > 1.4; }
+
+/// `sampled` allows for chance alone. `ratio` is wider where the machine may have drifted, and a
+/// gain by the factor `drift` is then put down to the machine.
+Comparison decide(const Ratio& sampled, const Ratio& ratio, double drift, const Rules& rules) {
   const double most = 1 + rules.margin;
   if (ratio.low > most) return {Speed::slower, ratio};
   if (ratio.high < 1 && sampled.value < 1 / most) return {Speed::faster, ratio};
-  const double drift = ratio.high / sampled.high;
   if (sampled.high <= most && sampled.low * drift >= 1 / most) return {Speed::same, ratio};
   if (sampled.high <= most && ratio.high < 1) return {Speed::faster, ratio};
   const bool is_near = ratio.high < most * most && ratio.low > 1;
@@ -76,7 +80,7 @@ Comparison compare_rounds(std::span<const double> ratios, const Rules& rules) {
   Index outside = 0;
   while (is_too_lopsided(outside + 1, count, rules.risk)) ++outside;
   const Ratio ratio{median(sorted), sorted[outside], sorted[count - 1 - outside]};
-  return decide(ratio, ratio, rules);
+  return decide(ratio, ratio, 1, rules);
 }
 
 Summary summarise(std::span<const double> seconds) {
@@ -140,11 +144,14 @@ Comparison compare_moments(const Summary& before, const Summary& after,
   // A machine whose repetitions differ drifts by as much. A kernel may feel a change of load more
   // keenly than a gauge does: twice as much, if it is small.
   const double unseen = (1 + rules.drift) * std::exp(std::max(before.spread, after.spread));
-  const auto drift = [&](double factor) { return unseen * factor * std::min(factor, 1.5); };
+  const auto drift = [&](double movement, const Summary& side) {
+    const double factor = is_busy(side) ? std::max(movement, side.disturbance) : movement;
+    return unseen * factor * std::min(factor, 1.5);
+  };
   const Ratio sampled{value, value / width, value * width};
-  Comparison result = decide(
-      sampled,
-      {value, sampled.low / drift(slowest.ratio), sampled.high * drift(1 / quickest.ratio)}, rules);
+  const Ratio widened{value, sampled.low / drift(slowest.ratio, after),
+                      sampled.high * drift(1 / quickest.ratio, before)};
+  Comparison result = decide(sampled, widened, unseen / quickest.ratio, rules);
   // A machine that has become quicker can hide a kernel that has become slower.
   const bool may_hide = sampled.high / quickest.ratio > (1 + rules.margin) * (1 + rules.drift);
   if (result.speed == Speed::same && may_hide) result.speed = Speed::ambiguous;
@@ -153,6 +160,8 @@ Comparison compare_moments(const Summary& before, const Summary& after,
   if (std::abs(std::log(most.ratio)) > std::log1p(rules.drift)) {
     result.doubt = fmt::format("the machine's load has changed: {} by {:+.0f}%", most.name,
                                100 * (most.ratio - 1));
+  } else if (is_busy(before) || is_busy(after)) {
+    result.doubt = "the machine was busy; interleave the two builds to tell";
   } else if (width < 1 + rules.margin) {
     result.doubt = "the machine's drift could explain it; interleave the two builds to tell";
   } else {

@@ -53,6 +53,8 @@ struct Summary {
   double spread = 0;  ///< of one repetition
   double error = 0;   ///< of the centre
   Index freedom = 0;  ///< 0 for a single repetition
+  /// Of the gauge that was most disturbed meanwhile: its usual time over its best.
+  double disturbance = 1;
 };
 
 /// Yuen's trimmed mean, so that a few interrupted repetitions count for nothing.

@@ -93,6 +93,7 @@ Rounds::Rounds(const std::vector<Timer>& kernels, Cache cache, Gauges gauges)
     if (gauges == Gauges::on) entrants_.push_back(entrant_for(gauge, sample_seconds));
   }
   seconds_.resize(entrants_.size());
+  best_.resize(entrants_.size(), std::numeric_limits<double>::infinity());
   // The median of three sheds one interruption. A long sample is never free of them.
   samples_ = sample_seconds < 5e-3 ? 3 : 1;
 }
@@ -101,15 +102,22 @@ void Rounds::extend(double seconds, Index least) {
   for (const Stopwatch stopwatch;
        std::ssize(seconds_[0]) < least || stopwatch.seconds() < seconds;) {
     const auto samples = runner().round(entrants_, samples_, cache_);
-    for (std::size_t i = 0; i < samples.size(); ++i) seconds_[i].push_back(median(samples[i]));
+    for (std::size_t i = 0; i < samples.size(); ++i) {
+      seconds_[i].push_back(median(samples[i]));
+      best_[i] = std::min(best_[i], std::ranges::min(samples[i]));
+    }
   }
 }
 
 void Rounds::describe(std::size_t kernel, Series& series) const {
   series.seconds = seconds_[kernel];
   series.calls = entrants_[kernel].calls;
-  for (std::size_t i = kernels_; i < seconds_.size(); ++i)
-    series.gauges[all_gauges.at(i - kernels_).name] = std::exp(summarise(seconds_[i]).centre);
+  series.disturbance = 1;
+  for (std::size_t i = kernels_; i < seconds_.size(); ++i) {
+    const double usual = std::exp(summarise(seconds_[i]).centre);
+    series.gauges[all_gauges.at(i - kernels_).name] = usual;
+    series.disturbance = std::max(series.disturbance, usual / best_[i]);
+  }
 }
 
 std::vector<double> Rounds::ratios() const {

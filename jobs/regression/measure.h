@@ -25,6 +25,7 @@ class Rounds {
  private:
   std::vector<Entrant> entrants_;  ///< the kernels, then any gauges
   std::vector<std::vector<double>> seconds_;
+  std::vector<double> best_;  ///< the shortest sample of each
   std::size_t kernels_;
   Cache cache_;
   int samples_;  ///< of each entrant in a round

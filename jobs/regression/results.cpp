@@ -34,9 +34,9 @@ std::string with_nulls(std::string_view text) {
       i += word->size() - 1;
       continue;
     }
-    quoted ^= text[i] == '"';
+    if (text[i] == '"') quoted = !quoted;
     result += text[i];
-    if (quoted && text[i] == '\\' && ++i < text.size()) result += text[i];
+    if (quoted && text[i] == '\\' && i + 1 < text.size()) result += text[++i];
   }
   return result;
 }
@@ -70,7 +70,7 @@ double seconds_in(const Json& row, const char* key) {
 /// The rows of one benchmark.
 class Rows {
  public:
-  Rows(std::string name, const Json& first) {
+  Rows(const std::string& name, const Json& first) {
     is_manual_ = name.find(manual) != std::string::npos;
     const Json own = first.value("opdiff", Json::object());
     series_.target = own.value("target", "");
@@ -78,6 +78,7 @@ class Rows {
     series_.device = own.value("device", "");
     series_.identity = settings_of(own.value("identity", Json::object()));
     series_.work = {own.value("operations", 0.0), own.value("bytes", 0.0)};
+    series_.disturbance = own.value("disturbance", 1.0);
     series_.gauges = own.value("gauges", series_.gauges);
     for (const auto& [gauge, seconds] : series_.gauges) {
       if (seconds <= 0) throw UsageError(fmt::format("its gauge of {} is not a time", gauge));
@@ -101,11 +102,13 @@ class Rows {
       mean_ = seconds;
       repetitions_ = std::max<Index>(row.value("repetitions", 1), 1);
     }
-    if (row.contains("cpu_time") && seconds_in(row, "cpu_time") > 0)
-      stretches_.push_back(seconds / seconds_in(row, "cpu_time"));
+    const double on_processor = row.contains("cpu_time") ? seconds_in(row, "cpu_time") : 0;
+    if (on_processor > 0) stretches_.push_back(seconds / on_processor);
+    // Rates are by the processor's time, unless the name says otherwise.
+    const bool is_by_clock = is_manual_ || series_.name.find("/real_time") != std::string::npos;
     if (const Json rate = row.value("bytes_per_second", Json());
         rate.is_number() && series_.target.empty())
-      series_.work.bytes = rate.get<double>() * seconds;
+      series_.work.bytes = rate.get<double>() * (is_by_clock ? seconds : on_processor);
   }
 
   Series finish() {
@@ -213,13 +216,11 @@ void add_rows(const Series& series, std::size_t family, Json& rows) {
     add("", 0, 0).update({{"error_occurred", true}, {"error_message", series.message}});
   if (series.state == Series::State::skipped)
     add("", 0, 0).update({{"skipped", true}, {"skip_message", series.message}});
-  rows[first]["opdiff"] = {{"target", series.target},
-                           {"name", series.name},
-                           {"device", series.device},
-                           {"operations", series.work.operations},
-                           {"bytes", series.work.bytes},
-                           {"gauges", series.gauges},
-                           {"identity", object_of(series.identity)}};
+  rows[first]["opdiff"] = {
+      {"target", series.target},           {"name", series.name},
+      {"device", series.device},           {"operations", series.work.operations},
+      {"bytes", series.work.bytes},        {"gauges", series.gauges},
+      {"disturbance", series.disturbance}, {"identity", object_of(series.identity)}};
   if (count == 1) return;
   const double mean =
       std::reduce(series.seconds.begin(), series.seconds.end()) / static_cast<double>(count);
@@ -231,6 +232,12 @@ void add_rows(const Series& series, std::size_t family, Json& rows) {
 }
 
 }  // namespace
+
+Summary Series::summary() const {
+  Summary result = stated ? *stated : summarise(seconds);
+  result.disturbance = disturbance;
+  return result;
+}
 
 double Series::typical() const { return stated ? std::exp(stated->centre) : median(seconds); }
 

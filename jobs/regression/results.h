@@ -24,11 +24,12 @@ struct Series {
   Work work;
   /// Times of what should not change, taken beside it.
   std::map<std::string, double> gauges;
+  double disturbance = 1;  ///< as a `Summary` has it
   std::string device;
   Settings identity;  ///< of the file that holds the kernel
 
   [[nodiscard]] std::string title() const { return target.empty() ? name : target + "/" + name; }
-  [[nodiscard]] Summary summary() const { return stated ? *stated : summarise(seconds); }
+  [[nodiscard]] Summary summary() const;
   [[nodiscard]] double typical() const;
 };
 

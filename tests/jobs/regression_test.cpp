@@ -107,6 +107,16 @@ TEST(Moments, DoNotTakeDriftForAChange) {
   EXPECT_EQ(speed_at(1, {{"memory", 0.7}}), Speed::ambiguous);
 }
 
+TEST(Moments, AreNotAlikeForBeingEquallyBusy) {
+  Machine machine(0.002, 0);
+  Summary before = machine.repeat(1, 50);
+  Summary after = machine.repeat(1.7, 50);
+  before.disturbance = after.disturbance = 2;
+  EXPECT_EQ(compare_moments(before, after, {}, {}).speed, Speed::ambiguous);
+  EXPECT_EQ(compare_moments(after, before, {}, {}).speed, Speed::ambiguous);
+  EXPECT_EQ(compare_moments(before, before, {}, {}).speed, Speed::same);
+}
+
 TEST(Moments, NeedMoreThanOneRepetitionAndDistrustFew) {
   Machine machine(0.2, 0);
   EXPECT_EQ(compare_moments(machine.repeat(1, 1), machine.repeat(9, 9), {}, {}).speed,

@@ -92,6 +92,13 @@ def test_another_machine_is_never_called_slower(compare):
     assert compare(rows("a", 1), rows("a", 3), "--any-machine", host="b")[0] == 1
 
 
+def test_a_rate_by_the_processors_time_gives_the_right_bytes(compare, tmp_path):
+    waiting = rows("a", 4000, count=1, cpu_time=1000, bytes_per_second=1e9)
+    compare(waiting, waiting)
+    (entry,) = json.loads((tmp_path / "report.json").read_text())["benchmarks"]
+    assert entry["bytes_per_second"] == pytest.approx(0.25e9)
+
+
 def test_margin_and_drift_move_the_verdict(compare):
     assert compare(rows("a", 100), rows("a", 110), "--drift", "0")[1] == ["slower"]
     assert compare(rows("a", 100), rows("a", 110), "--margin", "15%")[1] == ["same"]
