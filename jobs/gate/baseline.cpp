@@ -176,32 +176,13 @@ bool is_absent(const fs::path& folder) {
   return !fs::exists(folder) || (fs::is_directory(folder) && fs::is_empty(folder));
 }
 
-}  // namespace
-
-Content content_of(std::string name, std::string bytes) {
-  Content content{std::move(name), sha256(bytes), std::ssize(bytes)};
-  if (bytes.size() <= 1 << 16 || (bytes.size() <= largest_kept && is_text(bytes)))
-    content.bytes = std::move(bytes);
-  return content;
+/// Keeps a recorder from swapping it while it is read.
+std::optional<Lock> hold_still(const fs::path& folder) {
+  if (!fs::exists(folder.parent_path())) return {};
+  return std::optional<Lock>(std::in_place, folder.parent_path(), Lock::Mode::shared);
 }
 
-std::string CaseRecord::hash() const {
-  if (outputs.size() == 1 && !outputs[0].name.starts_with("files/")) return outputs[0].hash;
-  std::string listing;
-  for (const Content& output : outputs) listing += output.hash + "  " + output.name + '\n';
-  return sha256(listing);
-}
-
-Baseline read_baseline(const fs::path& folder) {
-  if (is_absent(folder)) {
-    throw UsageError(fmt::format("there is no baseline in '{}'; make one with gate record --reason",
-                                 folder.string()));
-  }
-  const Lock lock(folder.parent_path(), Lock::Mode::shared);
-  return read_unlocked(folder);
-}
-
-void require_replaceable(const fs::path& folder) {
+void refuse_other_folders(const fs::path& folder) {
   if (is_absent(folder)) return;
   if (!fs::is_directory(folder))
     throw UsageError(fmt::format("the baseline '{}' is no folder", folder.string()));
@@ -226,11 +207,42 @@ void require_replaceable(const fs::path& folder) {
   }
 }
 
+}  // namespace
+
+Content content_of(std::string name, std::string bytes) {
+  Content content{std::move(name), sha256(bytes), std::ssize(bytes)};
+  if (bytes.size() <= 1 << 16 || (bytes.size() <= largest_kept && is_text(bytes)))
+    content.bytes = std::move(bytes);
+  return content;
+}
+
+std::string CaseRecord::hash() const {
+  if (outputs.size() == 1 && !outputs[0].name.starts_with("files/")) return outputs[0].hash;
+  std::string listing;
+  for (const Content& output : outputs) listing += output.hash + "  " + output.name + '\n';
+  return sha256(listing);
+}
+
+Baseline read_baseline(const fs::path& folder) {
+  const std::optional<Lock> lock = hold_still(folder);
+  if (is_absent(folder)) {
+    throw UsageError(fmt::format("there is no baseline in '{}'; make one with gate record --reason",
+                                 folder.string()));
+  }
+
+  return read_unlocked(folder);
+}
+
+void require_replaceable(const fs::path& folder) {
+  const std::optional<Lock> lock = hold_still(folder);
+  refuse_other_folders(folder);
+}
+
 std::string write_baseline(const fs::path& folder, std::vector<SuiteRecord> suites,
                            const std::vector<std::string>& kept, const std::string& reason) {
   fs::create_directories(folder.parent_path());
   const Lock lock(folder.parent_path(), Lock::Mode::exclusive);
-  require_replaceable(folder);
+  refuse_other_folders(folder);
   const Json names = array_of(suites, [](const SuiteRecord& suite) { return suite.name; });
   if (!kept.empty() && !is_absent(folder)) {
     Baseline old = read_unlocked(folder);

@@ -32,7 +32,7 @@ class Checker {
   void decide(const SuiteRun& run, const Attempts& attempts, const CaseRecord& old,
               bool is_elsewhere, CaseOutcome& outcome) const {
     const GateSuite& suite = *run.suite;
-    const Observation& first = *attempts.first;
+    const Observation& first = attempts.first;
     const CaseRecord& now = first.record;
     // A case that is declined gets no inputs.
     if (old.input.hash != now.input.hash && !old.outputs.empty() && !now.outputs.empty()) {
@@ -69,7 +69,7 @@ class Checker {
 
   static void describe_change(const GateSuite& suite, const Attempts& attempts,
                               const CaseRecord& old, bool is_elsewhere, CaseOutcome& outcome) {
-    const CaseRecord& now = attempts.first->record;
+    const CaseRecord& now = attempts.first.record;
     outcome.detail = diff_of(old, now);
     std::string what = "the output changed, and was not run again";
     if (attempts.second) {

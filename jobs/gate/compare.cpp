@@ -36,24 +36,24 @@ bool compare_facts(const SuiteRun& run, const Facts& old, SuiteOutcome& outcome)
 
 /// Gives false if there is nothing left to decide.
 bool describe(const Attempts& attempts, CaseOutcome& outcome) {
-  if (!attempts.first) {
+  if (!attempts.has_run) {
     outcome.message = "not run";
     return false;
   }
-  const Observation& first = *attempts.first;
+  const Observation& first = attempts.first;
   outcome.seconds = first.seconds;
   if (first.error.empty()) outcome.hash = first.record.hash();
   if (first.error.empty() && first.record.input.size + first.length > 0)
     outcome.unit = first.counts_tokens ? "token" : "byte";
   outcome.length = first.length;
-  for (const std::optional<Observation>* seen : {&attempts.first, &attempts.second}) {
-    if (!*seen || ((*seen)->error.empty() && (*seen)->wrong.empty())) continue;
-    const std::string& error = (*seen)->error;
+  for (const Observation* seen : {&first, attempts.second ? &*attempts.second : &first}) {
+    if (seen->error.empty() && seen->wrong.empty()) continue;
+    const std::string& error = seen->error;
     const std::size_t end = std::min(error.find('\n'), error.size());
     outcome.answer = error.empty() ? Answer::wrong : Answer::error;
     outcome.verdict = Verdict::failed;
     outcome.message = error.empty() ? "the result is wrong" : error.substr(0, end);
-    outcome.detail = error.empty() ? (*seen)->wrong : error.substr(std::min(end + 1, error.size()));
+    outcome.detail = error.empty() ? seen->wrong : error.substr(std::min(end + 1, error.size()));
     if (error.empty() && !outcome.baseline_hash.empty() && outcome.hash != outcome.baseline_hash)
       outcome.message = "the bits changed, and the result is wrong";
     return false;

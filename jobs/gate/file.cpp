@@ -249,8 +249,7 @@ double parse_duration(std::string_view name, std::string_view text) {
   static const std::map<std::string, double> units = {{"", 1},   {"ms", 1e-3}, {"s", 1},
                                                       {"m", 60}, {"min", 60},  {"h", 3600}};
   double number = 0;
-  const char* end = text.data() + text.size();
-  const std::string rest(std::from_chars(text.data(), end, number).ptr, end);
+  const std::string rest(std::from_chars(text.begin(), text.end(), number).ptr, text.end());
   const auto unit = units.find(lower_case(replaced(rest, " ", "")));
   if (unit != units.end() && number > 0 && number * unit->second <= 30 * 86400)
     return number * unit->second;

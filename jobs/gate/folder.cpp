@@ -16,7 +16,7 @@ namespace opdiff::gate {
 namespace {
 
 UsageError trouble(const char* action, const fs::path& path) {
-  return UsageError(fmt::format("cannot {} '{}': {}", action, path.string(), std::strerror(errno)));
+  return UsageError{fmt::format("cannot {} '{}': {}", action, path.string(), std::strerror(errno))};
 }
 
 void flush(const fs::path& path) {

@@ -144,10 +144,12 @@ Document merge_gate_reports(const std::vector<std::filesystem::path>& files) {
   if (files.empty()) throw UsageError("there is no report to merge");
   std::vector<GateOutcome> shards;
   std::map<Index, std::size_t> places;
+  Index count = 0;
   for (const std::filesystem::path& file : files) {
     read_json(file, [&](const Json& json) { shards.push_back(outcome_of(json)); });
-    const Shard shard = *shards.back().shard;
-    if (shards.back().gate_hash != shards[0].gate_hash || shard.count != shards[0].shard->count) {
+    const Shard shard = shards.back().shard.value_or(Shard());
+    if (count == 0) count = shard.count;
+    if (shards.back().gate_hash != shards[0].gate_hash || shard.count != count) {
       throw UsageError(fmt::format(
           "'{}' and '{}' differ in their gate file, baseline, chosen cases or number of shards",
           files[0].string(), file.string()));
@@ -158,7 +160,7 @@ Document merge_gate_reports(const std::vector<std::filesystem::path>& files) {
     }
   }
   GateOutcome merged = shards[0];
-  for (Shard shard{0, merged.shard->count}; shard.index < shard.count; ++shard.index) {
+  for (Shard shard{0, count}; shard.index < shard.count; ++shard.index) {
     if (!places.contains(shard.index))
       throw UsageError(fmt::format("shard {} is missing", shard.text()));
     const GateOutcome& more = shards[places[shard.index]];

@@ -126,7 +126,8 @@ Settings facts_of_model(const std::string& prefix, const fs::path& path) {
   Settings facts = {{prefix + ".path", path.filename()}};
   const auto add = [&](const std::string& name, const fs::path& file) {
     facts.push_back({name + ".sha256", hash_of(file)});
-    for (const auto& [key, value] : facts_within(file)) assign(facts, name + '.' + key, value);
+    for (const auto& [key, value] : facts_within(file))
+      assign(facts, fmt::format("{}.{}", name, key), value);
   };
   if (fs::is_directory(path)) {
     for (const fs::path& file : matching_files(path, "**")) {

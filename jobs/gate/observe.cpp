@@ -7,7 +7,7 @@
 #include <fmt/ranges.h>
 
 #include <mutex>
-#include <ranges>
+
 #include <set>
 #include <thread>
 
@@ -60,8 +60,8 @@ class Runner {
     for (const GateSuite& suite : gate_.suites) {
       SuiteRun& run = runs.emplace_back(SuiteRun{&suite});
       if (suite.kind == SuiteKind::operators) continue;
-      run.names.emplace();
-      for (const CaseFile& one : suite.cases) offer(run, one.name, one.labels);
+      Words& names = run.names.emplace();
+      for (const CaseFile& one : suite.cases) offer(run, names.emplace_back(one.name), one.labels);
       for (const std::string& pattern : is_named(suite) ? suite.idle_patterns : Words())
         run.problems.push_back(fmt::format("cases = '{}' matches no file", pattern));
       if (!run.cases.empty()) lanes[lane_of(suite)].push_back(&run);
@@ -80,7 +80,7 @@ class Runner {
   /// A server that stays up for as long as the suites of a lane can share it.
   struct Resident {
     std::string key;
-    std::optional<Server> server;
+    std::unique_ptr<Server> server;
     std::string trouble;  ///< why it could not be had
   };
 
@@ -96,7 +96,6 @@ class Runner {
 
   /// A case's shard depends on its own suite alone, so machines agree though one lacks a target.
   void offer(SuiteRun& run, const std::string& name, const Labels& labels) const {
-    run.names->push_back(name);
     if (!is_chosen(*run.suite, labels)) return;
     const Index place =
         (run.suite - gate_.suites.data()) + std::ssize(run.cases) + run.other_shards;
@@ -135,7 +134,8 @@ class Runner {
   }
 
   void run_lane(std::vector<SuiteRun*>& lane) {
-    std::ranges::stable_sort(lane, {}, [](const SuiteRun* run) { return server_key(*run->suite); });
+    std::ranges::sort(lane, {},
+                      [](const SuiteRun* run) { return std::pair(server_key(*run->suite), run); });
     std::optional<Lock> lock;
     Resident resident;
     for (SuiteRun* run : lane) {
@@ -150,7 +150,7 @@ class Runner {
     const GateSuite& suite = *run.suite;
     tell(run, "hashing its files");
     api_key_in(suite.server.api_key_variable);
-    run.facts = facts_of_engine(gate_, suite);
+    Facts& facts = run.facts.emplace(facts_of_engine(gate_, suite));
     if (suite.kind == SuiteKind::command) {
       run.has_all_facts = true;
       run_cases(run, 2,
@@ -167,14 +167,15 @@ class Runner {
     if (resident.key != key) {
       resident.key = key;
       resident.trouble.clear();
+      resident.server.reset();
       try {
-        resident.server.emplace(spec);
+        resident.server = std::make_unique<Server>(spec);
       } catch (const UsageError& error) {
         resident.trouble = error.what();
       }
     }
     if (!resident.trouble.empty()) throw UsageError(resident.trouble);
-    add_facts(*run.facts, facts_of_server(suite, *resident.server));
+    add_facts(facts, facts_of_server(suite, *resident.server));
     run.has_all_facts = true;
     run_cases(run, 1, [&](const std::string& name) {
       Observation seen = ask(*resident.server, requests[name], suite.seconds);
@@ -213,10 +214,11 @@ class Runner {
       losses = seen.is_engine_lost ? losses + 1 : 0;
       return seen;
     };
-    for (auto& [name, attempts] : run.cases) attempts.first = attempt(name);
+    for (auto& [name, attempts] : run.cases) attempts = {true, attempt(name)};
     // Backwards, so that an output that depends on the case before it shows.
-    for (auto& [name, attempts] : std::views::reverse(run.cases)) {
-      if (attempts.first->error.empty() && again_(*run.suite, name, *attempts.first))
+    for (auto entry = run.cases.rbegin(); entry != run.cases.rend(); ++entry) {
+      auto& [name, attempts] = *entry;
+      if (attempts.first.error.empty() && again_(*run.suite, name, attempts.first))
         attempts.second = attempt(name);
     }
   }
@@ -228,7 +230,7 @@ class Runner {
     for (const SectionPlan& section : plan.sections) {
       for (const Case& c : section.cases) names.insert(to_text(c));
     }
-    run.names.emplace();
+    run.names.emplace(names.begin(), names.end());
     for (const std::string& name : names) offer(run, name, suite.labels);
     if (run.cases.empty()) return;
     Facts& facts = run.facts.emplace(facts_of_operators(suite));
@@ -237,7 +239,7 @@ class Runner {
     std::set<std::string> repeated;
     for (auto& [name, seen] : observe_operators(std::move(plan), is_here, facts, show)) {
       if (again_(suite, name, seen)) repeated.insert(name);
-      run.cases[name].first = std::move(seen);
+      run.cases[name] = {true, std::move(seen)};
     }
     run.has_all_facts = true;
     if (repeated.empty()) return;
@@ -251,7 +253,7 @@ class Runner {
     const auto hide = [&](std::string& text) { text = gate_.secrets.hidden(text); };
     std::ranges::for_each(run.problems, hide);
     for (auto& [name, attempts] : run.cases) {
-      if (attempts.first) hide(attempts.first->error);
+      hide(attempts.first.error);
       if (attempts.second) hide(attempts.second->error);
     }
     if (!run.facts) return;

@@ -19,7 +19,8 @@ struct Observation {
 };
 
 struct Attempts {
-  std::optional<Observation> first;  ///< none if it was chosen but could not be run
+  bool has_run = false;  ///< a case that is chosen may not get its turn
+  Observation first;
   std::optional<Observation> second;
 };
 

@@ -152,8 +152,8 @@ Reply read_reply(Route route, std::string_view body) {
   Reply reply;
   try {
     std::vector<Json> items = json[key];
-    std::ranges::stable_sort(items, std::less(),
-                             [](const Json& item) { return item.value("index", Index{0}); });
+    std::ranges::sort(items, std::less(),
+                      [](const Json& item) { return item.value("index", Index{0}); });
     for (std::size_t i = 0; i < items.size(); ++i) {
       const std::string prefix = items.size() > 1 ? fmt::format("{}.", i) : "";
       if (route != Route::embeddings) {

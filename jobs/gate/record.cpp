@@ -9,10 +9,10 @@ namespace {
 
 void decide(const SuiteRun& /*run*/, const Attempts& attempts, const CaseRecord* old,
             bool /*is_elsewhere*/, CaseOutcome& outcome) {
-  const CaseRecord& now = attempts.first->record;
+  const CaseRecord& now = attempts.first.record;
   if (!attempts.second) {
     outcome.set(Answer::not_run, Verdict::unjudged, "it was run only once");
-  } else if (attempts.first->repeats_differ || attempts.second->repeats_differ ||
+  } else if (attempts.first.repeats_differ || attempts.second->repeats_differ ||
              attempts.second->record.hash() != outcome.hash) {
     outcome.set(Answer::unstable, Verdict::failed, "its output differs between two runs");
     outcome.detail = diff_of(now, attempts.second->record);
@@ -45,7 +45,7 @@ Baseline old_baseline(const Gate& gate, const Words& kept, GateOutcome& outcome)
 
 SuiteRecord record_of(const SuiteRun& run) {
   SuiteRecord record{run.suite->name, run.facts.value_or(Facts())};
-  for (const auto& [name, attempts] : run.cases) record.cases[name] = attempts.first->record;
+  for (const auto& [name, attempts] : run.cases) record.cases[name] = attempts.first.record;
   return record;
 }
 

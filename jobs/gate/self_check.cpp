@@ -15,7 +15,7 @@ namespace {
 /// The cases of those inputs, best first: small, but with no size of 1 that would hide a mix-up.
 std::vector<Case> candidates(const SectionPlan& plan, std::string_view inputs) {
   constexpr double most_bytes = 0x1p20;
-  std::vector<std::pair<double, Case>> scored;
+  std::vector<std::pair<double, const Case*>> scored;
   for (const Case& c : plan.cases) {
     if (c.inputs != inputs || c.part != 0) continue;
     const Signature signature = plan.op->definition.signature(c);
@@ -24,12 +24,12 @@ std::vector<Case> candidates(const SectionPlan& plan, std::string_view inputs) {
       for (const Index size : spec.shape) score += std::log2(std::clamp<Index>(size, 1, 32));
     }
     const double bytes = signature.memory_needed();
-    scored.emplace_back(bytes > most_bytes ? -bytes : score - bytes / most_bytes, c);
+    scored.emplace_back(bytes > most_bytes ? -bytes : score - bytes / most_bytes, &c);
   }
-  std::ranges::stable_sort(scored, std::greater(), &std::pair<double, Case>::first);
+  std::ranges::sort(scored, std::greater());
   std::vector<Case> cases;
   for (std::size_t i = 0; i < std::min<std::size_t>(scored.size(), 4); ++i)
-    cases.push_back(scored[i].second);
+    cases.push_back(*scored[i].second);
   return cases;
 }
 

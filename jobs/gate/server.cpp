@@ -87,7 +87,8 @@ struct Server::State {
     if (base.ends_with("/v1")) base.resize(base.size() - 3);
   }
 
-  HttpResponse ask(std::string_view path, const std::string& body, double seconds) const {
+  [[nodiscard]] HttpResponse ask(std::string_view path, const std::string& body,
+                                 double seconds) const {
     HttpResponse response;
     http_function()({origin, base + std::string(path), body, api_key, seconds}, response);
     return response;
@@ -100,7 +101,7 @@ struct Server::State {
   }
 
   [[nodiscard]] std::string end_of_log() const {
-    if (!child) return "";
+    if (!scratch) return "";
     constexpr std::streamoff most = 1 << 16;
     std::ifstream log(scratch->path() / "log", std::ios::ate);
     log.seekg(std::max<std::streamoff>(0, log.tellg() - most));

@@ -116,7 +116,7 @@ void Secrets::add(const std::string& secret) {
     if (!contains(secrets_, form)) secrets_.push_back(form);
   }
   // One may be a part of another.
-  std::ranges::stable_sort(secrets_, std::greater(), &std::string::size);
+  std::ranges::sort(secrets_, std::greater(), &std::string::size);
 }
 
 void Secrets::add_those_of(const Program& program) {

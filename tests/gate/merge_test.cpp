@@ -24,7 +24,7 @@ class GateShards : public testing::Test {
     EXPECT_EQ(record(options, "first").verdict, Verdict::passed);
   }
 
-  fs::path write(const std::string& name, const std::string& text) const {
+  fs::path write(const std::string& name, const std::string& text) {
     replace_file(scratch.path() / name, text);
     return scratch.path() / name;
   }
