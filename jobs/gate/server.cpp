@@ -152,16 +152,18 @@ struct Server::State {
   }
 
   void read_facts() {
-    const auto get = [&](const char* path) {
+    const auto get = [&](const char* path, bool tells_of_the_model) {
       const HttpResponse response = ask(path, "", spec.request_seconds);
+      const int status = response.status;
+      const bool lacks_it = status == 403 || status == 404 || status == 405 || status == 501;
       // Going on without it would look like a change of model.
-      if (response.status == 0 || (path == std::string_view("/v1/models") &&
-                                   (response.status == 401 || response.status >= 502)))
+      if (status == 0 || (tells_of_the_model && status != 200 && !lacks_it))
         throw UsageError(fmt::format("the server's {} {}", path, text_of(response)));
-      return response.status == 200 ? secrets.hidden(response.body) : "";
+      return status == 200 ? secrets.hidden(response.body) : "";
     };
-    const std::string models = get("/v1/models");
-    facts = read_server_facts(spec.model_name, models, get("/props"), get("/version"));
+    const std::string models = get("/v1/models", true);
+    const std::string props = get("/props", models.find("\"llamacpp\"") != std::string::npos);
+    facts = read_server_facts(spec.model_name, models, props, get("/version", false));
   }
 
   [[nodiscard]] std::string fact(std::string_view name) const {

@@ -49,6 +49,8 @@ def serve(folder, port=0):
                 self.reply(503 if mode.get("sick") or self.server.polls < 3 else 200, {})
             elif self.path == "/v1/models":
                 self.reply(200, {"data": [{"id": m, "owned_by": mode.get("kind")} for m in models]})
+            elif self.path == "/props":
+                self.reply(mode.get("props", 404), {})
             else:
                 self.reply(404, {})
 

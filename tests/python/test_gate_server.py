@@ -76,6 +76,7 @@ def test_servers_of_other_kinds(gate):
     ("mode", "status", "says"),
     [
         ({"sick": True}, 2, "status 503"),
+        ({"kind": "llamacpp", "props": 401}, 2, "/props answered with status 401"),
         ({"status": 500}, 1, "status 500"),
         ({"answer": {"choices": []}}, 1, "of no use"),
         ({"answer": {"choices": [7], "data": [{"embedding": [None]}]}}, 1, "not a number"),
