@@ -167,12 +167,13 @@ Alignment align(const Trace& reference, const Trace& target, const Trace* noise,
   Alignment alignment{.tokens_checked = require_same_tokens(reference, target)};
   if (noise != nullptr) require_same_tokens(reference, *noise);
   std::set<const Rule*> used;
+  const Step no_step;
   bool has_any = false;
   bool has_noise = false;
   for (std::size_t number = 0; number < reference.steps.size(); ++number) {
     AlignedStep& step = alignment.steps.emplace_back();
     const Finder in_target(target.steps[number]);
-    const Finder in_noise(noise != nullptr ? noise->steps[number] : Step());
+    const Finder in_noise(noise != nullptr ? noise->steps[number] : no_step);
     std::set<const StoredTensor*> taken;
     for (const Entry& entry : reference.steps[number].entries) {
       if (is_ignored(mapping, entry)) continue;

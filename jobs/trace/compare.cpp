@@ -70,12 +70,14 @@ class Comparer {
     each.noise = noise.typical;
   }
 
-  void place_in_band(std::span<Observation> step, const std::vector<Distance>& noise) const {
+  void place_in_band(std::span<Observation> step, const std::vector<Distance>& noise) {
     const DType working = all_.precisions.working();
     Band band(working,
               all_.noise ? narrower(all_.noise->precision, all_.precisions.reference) : working);
     bool has_noise = false;
-    bool has_chosen = false;
+    // A step of one token reads the cache, where an earlier choice lives on.
+    const Shape shape = step.empty() ? Shape() : step[0].entry().shape;
+    has_chosen_ = has_chosen_ && shape.size() == 3 && shape[1] == 1;
     for (std::size_t i = 0; i < step.size(); ++i) {
       Observation& each = step[i];
       const Pair& pair = *each.site.pair;
@@ -84,16 +86,16 @@ class Comparer {
         const Index size = element_count(pair.entry->shape);
         const bool may_be_tipped =
             has_noise && lower_case(pair.entry->name).find("pos") == std::string::npos &&
-            (has_chosen || size < margins::sample_rows || 2 * each.distance.differing <= size);
+            (has_chosen_ || size < margins::sample_rows || 2 * each.distance.differing <= size);
         if (each.distance.differing > 0 && !may_be_tipped)
           each.standing = {.share = std::numeric_limits<double>::infinity(),
                            .test = Test::integers};
-        has_chosen = has_chosen || (each.distance.differing > 0 && may_be_tipped);
+        has_chosen_ = has_chosen_ || (each.distance.differing > 0 && may_be_tipped);
         continue;
       }
       each.standing = band.next(pair.entry->name, each.site.width, each.distance,
                                 pair.noise ? &noise[i] : nullptr);
-      each.after_choice = has_chosen;
+      each.after_choice = has_chosen_;
       has_noise = has_noise || each.worst > 0;
     }
   }
@@ -154,6 +156,7 @@ class Comparer {
 
   Comparison& all_;
   bool judges_all_;
+  bool has_chosen_ = false;
   std::mutex mutex_;
   std::set<std::pair<const StoredTensor*, const StoredTensor*>> agreeing_;
 };

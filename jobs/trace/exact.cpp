@@ -141,8 +141,8 @@ std::optional<Account> compare_constant(const Site& site, const Setting& constan
   if (!account)
     account = {.message =
                    fmt::format("differs from the reference's by up to {:.2g}", distance.worst())};
-  account->message =
-      fmt::format("is called with a wrong {0}: {0} {1}", constant.name, account->message);
+  const std::string role = constant.name == "b" ? "weight" : constant.name;
+  account->message = fmt::format("is called with a {} that {}", role, account->message);
   return account;
 }
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace opdiff::trace {
 namespace {
@@ -44,6 +45,13 @@ std::optional<Account> pattern_of(const Tensor& expected, const Tensor& observed
     return Account{factor < 0 ? Kind::direction : Kind::scale,
                    fmt::format("is {:.6g} times what it should be", factor)};
   }
+  std::vector<double> lifted = read_values(expected);
+  values = read_values(observed);
+  const double lift = std::transform_reduce(values.begin(), values.end(), lifted.begin(), 0.0,
+                                            std::plus(), std::minus()) / std::ssize(values);
+  for (double& value : lifted) value += lift;
+  if (left_by(make_tensor(DType::fp64, expected.shape, lifted), observed) < std::min(little, noise))
+    return Account{Kind::formula, fmt::format("has {:.3g} added to every element", lift)};
   for (Index shift = 1; shift <= std::min(longest_shift, rows - 1); ++shift) {
     for (const Index ahead : {shift, Index{0}}) {
       if (left_by(expected.slice(0, ahead, rows - shift),

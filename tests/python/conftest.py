@@ -1,5 +1,6 @@
 """ctest sets PYTHONPATH to the build's package, and OPDIFF_COMMAND to its command."""
 
+import json
 import os
 import subprocess
 import sys
@@ -36,3 +37,15 @@ def build_gemm(tmp_path):
         return name
 
     return build
+
+
+@pytest.fixture
+def trace(opdiff_command):
+    """Runs opdiff trace. Gives its JSON, or its text where it could not judge."""
+
+    def run(*arguments, status=0):
+        result = opdiff_command("trace", *arguments, "--json", "-")
+        assert result.returncode == status, result.stderr
+        return result.stderr if status == 2 else json.loads(result.stdout)
+
+    return run

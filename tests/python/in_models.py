@@ -78,7 +78,9 @@ def pairing(model, layer):
     def interleaved(q, k, cos, sin):
         cos, sin = (table[:, None, :, : table.shape[-1] // 2] for table in (cos, sin))
         pairs = ((x[..., ::2], x[..., 1::2]) for x in (q, k))
-        return [torch.stack([u * cos - v * sin, u * sin + v * cos], -1).flatten(-2) for u, v in pairs]
+        return [
+            torch.stack([u * cos - v * sin, u * sin + v * cos], -1).flatten(-2) for u, v in pairs
+        ]
 
     return _rotary(layer, interleaved)
 

@@ -90,7 +90,12 @@ class Watcher(TorchFunctionMode):
 
     def _rotary(self, function: Any) -> Any:
         def tell(result: Any, *args: Any, **kwargs: Any) -> None:
-            self._on_rotary(inspect.signature(function).bind(*args, **kwargs).arguments, result)
+            call = inspect.signature(function).bind(*args, **kwargs)
+            call.apply_defaults()
+            # DeepSeek's takes neighbours as pairs, and leaves them in the two halves.
+            if function.__name__ == "apply_rotary_pos_emb_interleave":
+                result = [y.unflatten(-1, (2, -1)).transpose(-1, -2).flatten(-2) for y in result]
+            self._on_rotary(call.arguments, result)
 
         return self._watched(function, tell)
 

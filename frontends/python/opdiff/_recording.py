@@ -24,7 +24,6 @@ class _Frame:
     arguments: dict[str, Any]
     call: Call | None = None
     children: dict[str, Tensor] = field(default_factory=dict)  # their results, in order
-    attends: bool = False
 
     def inner(self, name: str) -> str:
         return f"{self.name}.{name}" if self.name else name
@@ -93,18 +92,31 @@ class Recording:
             raise UsageError("nothing was recorded: call the model while it is being recorded")
         self._file.save(checked_path(path))
 
-    def _add(self, name: str, tensor: Tensor, **notes: Any) -> str:
-        """Engines may leave anything at padded positions, so those are stored as zeros."""
-        terms = None if "call" in notes else self._sums.terms_of(tensor)
+    def _without_padding(self, tensor: Tensor) -> Tensor | None:
+        """Engines may leave anything at padded positions, so those are stored as zeros. None for a
+        matrix in which they cannot be found, such as the rows that an expert was given."""
         real = self._watcher.real
-        stored = tensor
-        if real is not None and tensor.ndim >= 3 and tensor.shape[0] == real.shape[0]:
-            length = tensor.shape[1]
-            if length in (self._tokens, real.shape[1]):
-                padding = ~real[:, -length:].reshape(-1, length, *[1] * (tensor.ndim - 2))
-                stored = tensor.masked_fill(padding.to(tensor.device), 0)
-        name = self._file.add(name, stored, **notes, **({"terms": terms} if terms else {}))
-        self._sums.remember(name, tensor)
+        if real is None or tensor.ndim < 2:
+            return tensor
+        real = real.to(tensor.device)
+        if tensor.ndim == 2 and tensor.shape != real[:, -self._tokens :].shape:
+            rows = real[:, -self._tokens :].reshape(-1, 1)
+            return tensor.masked_fill(~rows, 0) if len(rows) == len(tensor) else None
+        for axis in (1, 2) if tensor.ndim == 4 else (1,):
+            length = tensor.shape[axis]
+            if len(tensor) == len(real) and length in (self._tokens, real.shape[1]):
+                shape = [len(real)] + [length if i == axis else 1 for i in range(1, tensor.ndim)]
+                tensor = tensor.masked_fill(~real[:, -length:].reshape(shape), 0)
+                if length > 1:
+                    break
+        return tensor
+
+    def _add(self, name: str, tensor: Tensor, **notes: Any) -> str:
+        stored = self._without_padding(tensor)
+        if stored is not None:
+            terms = None if "call" in notes else self._sums.terms_of(tensor)
+            name = self._file.add(name, stored, **notes, **({"terms": terms} if terms else {}))
+            self._sums.remember(name, tensor)
         return name
 
     def _add_call(self, name: str, call: Call, result: Tensor) -> None:
@@ -166,11 +178,11 @@ class Recording:
             name, results = "logits", [output.logits]
         if frame.call is not None and len(results) == 1:
             self._add_call(name, frame.call, results[0])
-        else:
-            self._add(name, results[0])
-        # Only some attention functions give their weights.
-        for i, result in enumerate([] if frame.attends else results[1:], 1):
-            self._add(f"{name}:{i}", result)
+            return
+        # Only some attention functions give their weights. Choices go before what they select.
+        kept = [(i, each) for i, each in enumerate(results) if i == 0 or each.ndim < 4]
+        for i, result in sorted(kept, key=lambda pair: pair[1].is_floating_point()):
+            self._add(f"{name}:{i}" if i else name, result)
 
     def _unrotated(self, letter: str) -> Tensor | None:
         """The last result of a child such as q_proj or q_norm."""
@@ -199,7 +211,6 @@ class Recording:
         if not self._frames:
             return
         frame = self._frames[-1]
-        frame.attends = True
         for letter in "qk" if (tables := self._tables()) else "":
             x, y = self._unrotated(letter), call.inputs[letter][:, -result.shape[1] :]
             if x is None or x.numel() != y.numel():
@@ -220,7 +231,9 @@ class Recording:
             if len(tables) < 2 or x.ndim != 4 or y.ndim != 4:
                 self._add(self._frames[-1].inner(f"rope_{letter}"), y)
                 continue
-            tokens = next((size for size in reversed(tables[0].shape[:-1]) if size > 1), 1)
-            if x.shape[2] == tokens and (x.shape[1] != tokens or x.stride(1) < x.stride(2)):
+            lengths = tables[0].shape[:-1]
+            tokens = lengths[1] if len(lengths) == 2 else max(lengths, default=1)
+            heads_first = arguments.get("unsqueeze_dim", 1 if x.stride(1) < x.stride(2) else 2) == 1
+            if x.shape[2] == tokens and (x.shape[1] != tokens or heads_first):
                 x, y = x.transpose(1, 2), y.transpose(1, 2)
             self._add_rotation(letter, x, tables, y)
