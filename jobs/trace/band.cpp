@@ -13,10 +13,16 @@ namespace {
 
 bool is_wide(DType precision) { return rounding_of(precision) <= rounding_of(DType::fp32); }
 
+double spare_of(DType precision) {
+  if (is_wide(precision)) return margins::wide_spare;
+  return rounding_of(precision) < rounding_of(DType::bf16) ? margins::fp16_spare : 1;
+}
+
 }  // namespace
 
 double growth_limit(double distinct_rows) {
-  return margins::growth + (margins::growth_of_one_row / std::sqrt(std::max(distinct_rows, 1.0)));
+  const double rows = std::max(distinct_rows, 1.0);
+  return margins::growth + ((margins::scatter + (margins::instability / rows)) / std::sqrt(rows));
 }
 
 double floor_of(DType precision) {
@@ -40,6 +46,7 @@ double Band::Past::of_row(std::size_t row, std::size_t count) const {
 Band::Band(DType precision, DType noise_precision)
     : floor_(floor_of(precision)),
       tail_floor_(floor_ * (is_wide(precision) ? margins::wide_tail : 1)),
+      spare_(spare_of(precision)),
       over_noise_(precision == noise_precision ? margins::over_noise : margins::over_perturbation),
       // A run in fp16 shows where bf16 is unstable, at an eighth of the size.
       noise_scale_(is_wide(noise_precision)
@@ -94,11 +101,11 @@ Standing Band::next(const std::string& name, Index width, const Distance& error,
     standing.share = share;
     standing.test = test;
   };
-  heed(Test::typical, quantile(growths, 0.5) / limit);
-  heed(Test::quartile, quantile(growths, 0.75) / (margins::quartile * limit));
-  heed(Test::gain, std::abs(error.gain) / (level * margins::gain * limit));
+  heed(Test::typical, quantile(growths, 0.5) / (spare_ * limit));
+  heed(Test::quartile, quantile(growths, 0.75) / (spare_ * margins::quartile * limit));
+  heed(Test::gain, error.shared_gain / (level * margins::gain * limit));
   standing.growth = standing.share * limit;
-  standing.ceiling = level * limit;
+  standing.ceiling = level * spare_ * limit;
   heed(Test::row, worst / margins::row);
   const double of_channels =
       std::max({room * own_.channel, noise_scale_ * noise_.channel, 2 * level, 2 * tail_floor_});

@@ -54,6 +54,7 @@ class Band {
 
   double floor_;
   double tail_floor_;
+  double spare_;
   double over_noise_;
   double noise_scale_;
   Past own_;

@@ -1,12 +1,14 @@
 #include <opdiff/jobs/trace/calls.h>
 
 #include <opdiff/core/lists.h>
+#include <opdiff/core/values.h>
 #include <opdiff/jobs/trace/band.h>
 #include <opdiff/jobs/trace/margins.h>
 
 #include <fmt/format.h>
 
 #include <cmath>
+#include <numeric>
 
 namespace opdiff::trace {
 namespace {
@@ -40,10 +42,36 @@ Distance distance_from_fp64(const Sample& sample, const Settings& options) {
   return measure(exact.begin()->tensor, sample.result, sample.result.shape.back());
 }
 
+/// The most that one rounding can move a score of an attention.
+double score_rounding(const Sample& sample, const Settings& options) {
+  const Setting* scale = find_named(options, "scale");
+  if (scale == nullptr || sample.inputs.find("q") == nullptr) return 0;
+  double bound = std::strtod(scale->value.c_str(), nullptr);
+  for (const char* name : {"q", "k"}) {
+    const std::vector<double> values = read_values(sample.inputs[name]);
+    const Index dim = sample.inputs[name].shape.back();
+    double longest = 0;
+    for (auto row = values.begin(); row != values.end(); row += dim)
+      longest = std::max(longest, std::inner_product(row, row + dim, row, 0.0));
+    bound *= std::sqrt(longest);
+  }
+  return bound * rounding_of(sample.result.dtype);
+}
+
+bool only_peak_fails(const CaseResult& result) {
+  return result.measurements.size() == 1 &&
+         !contains(result.findings, Kind::non_finite, &Finding::kind) &&
+         std::ranges::all_of(result.measurements[0].statistics, [](const Statistic& statistic) {
+           return statistic.share() <= 1 || statistic.name.starts_with("peak");
+         });
+}
+
 bool passes(const Sample& sample, const Settings& options, double excused) {
   const CaseResult result = judge_given(find_operator(sample.statement.op), stated(sample, options),
                                         {.by_name = sample.inputs}, {{sample.result}});
   if (result.status != Status::failed) return true;
+  if (only_peak_fails(result) && score_rounding(sample, options) > margins::coarse_scores)
+    return true;
   if (sample.is_exact) return false;
   const Distance added = distance_from_fp64(sample, options);
   return added.non_finite == 0 && added.typical <= excused &&
@@ -115,6 +143,9 @@ OwnVerdict judge_call(const Site& site, const Precisions& precisions) try {
     if (!model || !passes(*model, options, excused(precisions.reference))) continue;
     const bool is_sound = passes(*own, options, own_excuse);
     if (is_sound && !is_restated) return {Guilt::cleared};
+    if (!is_sound && score_rounding(*own, options) > margins::lost_scores &&
+        !other_option(*site.pair, precisions.working(), true))
+      return {.guilt = Guilt::unstable, .reason = "its scores are too large for their format"};
     if (verdict.guilt != Guilt::unknown && !is_sound) continue;
     verdict = {.guilt = own->is_exact || is_restated ? Guilt::guilty : Guilt::suspected,
                .account = other_option(*site.pair, precisions.working(), !is_sound),

@@ -10,6 +10,7 @@ namespace opdiff::trace {
 enum class Guilt : std::uint8_t {
   unknown,
   cleared,
+  unstable,   ///< rounding alone can give any result
   suspected,  ///< it fails, but in formats that the trace does not show
   guilty,
 };
@@ -37,6 +38,9 @@ OwnVerdict judge_call(const Site& site, const Precisions& precisions);
 Report diagnose_call(const Sample& sample, const Settings& options);
 /// Its typical error against fp64.
 double added_by(const Sample& sample, const Settings& options);
+
+/// For a rotation that the diagnosis leaves unexplained: what gives it, to within `noise`.
+std::optional<Account> rotary_slip(const Sample& sample, const Settings& options, double noise);
 
 /// For a tensor that is the sum of others in the reference, or the same as another.
 OwnVerdict judge_sum(const Site& site, const Precisions& precisions);

@@ -168,9 +168,7 @@ void pool(std::vector<Observation>& observations) {
     if (!each.after_choice) by_name[each.entry().name].push_back(&each);
   }
   for (auto& [name, steps] : by_name) {
-    if (steps.size() < 2 ||
-        contains(steps, Guilt::cleared, [](auto* each) { return each->own.guilt; }))
-      continue;
+    if (steps.size() < 2 || std::ranges::any_of(steps, &Observation::is_excused)) continue;
     std::vector<float> growths;
     double rows = 0;
     for (const Observation* each : steps) {
@@ -215,7 +213,7 @@ void open_all(Comparison& all) {
 
 bool Observation::diverges() const {
   if (own.guilt == Guilt::guilty || standing.test == Test::non_finite) return true;
-  return standing.share > 1 && own.guilt != Guilt::cleared && !after_choice;
+  return standing.share > 1 && !is_excused() && !after_choice;
 }
 
 }  // namespace trace

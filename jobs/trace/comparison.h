@@ -21,6 +21,9 @@ struct Observation {
   bool after_choice = false;  ///< an earlier choice, as of an expert, fell the other way
 
   [[nodiscard]] const Entry& entry() const { return *site.pair->entry; }
+  [[nodiscard]] bool is_excused() const {
+    return own.guilt == Guilt::cleared || own.guilt == Guilt::unstable;
+  }
   [[nodiscard]] bool diverges() const;
 };
 

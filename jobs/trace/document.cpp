@@ -20,7 +20,7 @@ std::string figure(std::optional<double> value) {
 Json number_or_null(std::optional<double> value) { return value ? json_number(*value) : Json(); }
 
 std::string_view own_text(const Observation& at) {
-  if (at.own.guilt == Guilt::unknown) return "";
+  if (at.own.guilt == Guilt::unknown || at.own.guilt == Guilt::unstable) return "";
   return at.own.guilt == Guilt::cleared ? "passed" : "failed";
 }
 
@@ -220,7 +220,8 @@ std::string add_coverage(const Comparison& all, Document& document, Json& json) 
       {"noise",
        all.noise ? all.noise->path : "from the precision, and the growth over earlier layers"},
       {"operators", fmt::format("{} of {} judged on their own inputs", judged,
-                                counted(judged + calls[Guilt::unknown], "recorded call"))}};
+                                counted(judged + calls[Guilt::unknown] + calls[Guilt::unstable],
+                                        "recorded call"))}};
   if (!all.reference.is_ordered)
     part.facts.push_back({"order", "by name, since the reference records none"});
   if (!all.alignment.tokens_checked)

@@ -64,6 +64,11 @@ void ask_operator(const Comparison& all, Divergence& divergence) {
     divergence.account = {finding.kind, fmt::format("is a wrong {} of its own inputs: {}",
                                                     section.op, finding.message)};
   }
+  if (divergence.account.kind == Kind::unexplained) {
+    const double noise =
+        std::max(margins::unseen_formats * floor_of(all.precisions.working()), 1e-3);
+    divergence.account = rotary_slip(*sample, at.own.options, noise).value_or(divergence.account);
+  }
   if (all.request.folder.empty() || !all.divergences.empty()) return;
   export_given(parse_case(divergence.case_text), sample->inputs, sample->result,
                fmt::format("{} in step {}", at.entry().label, at.step), all.request.folder);

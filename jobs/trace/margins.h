@@ -14,18 +14,22 @@ constexpr float repeat = 0.25;
 constexpr double narrow_floor = 1.5;
 constexpr double wide_floor = 16;
 
-/// The median row may err this many times what came before it, and this much more over the root of
-/// the number of distinct rows: single tokens can be far less stable than most.
+/// The median of n distinct rows may err growth + (scatter + instability / n) / sqrt(n) times what
+/// came before it. Single tokens can be far less stable than most.
 constexpr double growth = 2.5;
-constexpr double growth_of_one_row = 6;
-/// Times that limit: for the upper quartile of the rows, for their median gain, which rounding
-/// mostly cancels out of, and for the worst channel.
+constexpr double scatter = 6;
+constexpr double instability = 12;
+/// Times that limit: for the upper quartile of the rows, for the gain that they share, which
+/// rounding mostly cancels out of, and for the worst channel.
 constexpr double quartile = 1.3;
 constexpr double gain = 1.0 / 3;
 constexpr double channel = 3;
 /// The worst row, against its own past.
 constexpr double row = 24;
-/// A wide format has room to spare, so one row or channel alone must stand out this much more.
+/// The finer the format, the further a fault lies above its noise, which leaves room for layers
+/// that amplify it: in the median and the quartile, and for one row or channel alone.
+constexpr double fp16_spare = 1.5;
+constexpr double wide_spare = 3;
 constexpr double wide_tail = 8;
 
 /// Nothing tells yet how much a new kind of tensor amplifies noise, nor how much grew unseen in
@@ -43,6 +47,10 @@ constexpr double over_perturbation = 8;
 /// In roundings: a stored weight or a sum, element by element; and a call with unseen formats.
 constexpr double exact = 2.5;
 constexpr double unseen_formats = 8;
+/// A tolerance is linear in the rounding, and a softmax is not. Where one rounding can move a score
+/// by the first of these, single elements jump; by the second, any key may win.
+constexpr double coarse_scores = 1;
+constexpr double lost_scores = 16;
 /// The rows on which a call is judged, and how many of them are the worst.
 constexpr Index sample_rows = 32;
 constexpr Index worst_rows = 8;

@@ -30,6 +30,7 @@ struct Source {
 struct Sums {
   Row roots;  ///< of each channel's errors
   Distance counts;
+  double squared_runs = 0;
 };
 
 float usual_size(const Eigen::Ref<const Row>& values) {
@@ -49,7 +50,8 @@ class Block {
         codes_(2 * width * most_rows),
         exact_(width, 2),
         values_(width, most_rows),
-        errors_(width, most_rows) {}
+        errors_(width, most_rows),
+        before_(Row::Zero(width)) {}
 
   void load(const Source& reference, const Source& other, Index first, Index rows,
             Distance& counts) {
@@ -83,7 +85,6 @@ class Block {
     }
     channels = (channels / std::max(live, 1.0F)).max(1.0F);
     Row weights(width_);
-    Row before = Row::Zero(width_);
     for (Index row = 0; row < rows_; ++row) {
       auto value = values_.col(row);
       auto error = errors_.col(row);
@@ -97,9 +98,11 @@ class Block {
       errors[row] = std::min(std::sqrt(error.square().mean()), static_cast<float>(vast));
       if (energy > 0) gains[row] = (error * value).sum() / energy;
       sums.roots += error.abs().sqrt();
-      sums.counts.distinct_rows +=
-          (value - before).square().sum() >= margins::repeat * margins::repeat * energy ? 1 : 0;
-      before = value;
+      const bool repeats =
+          (value - before_).square().sum() < margins::repeat * margins::repeat * energy;
+      run_ = repeats ? run_ + 1 : 1;
+      sums.squared_runs += (2 * run_) - 1;
+      before_ = value;
     }
   }
 
@@ -125,6 +128,8 @@ class Block {
   Eigen::ArrayXXd exact_;
   Eigen::ArrayXXf values_;
   Eigen::ArrayXXf errors_;
+  Row before_;
+  double run_ = 0;  ///< of rows that repeat it
 };
 
 Distance measure_sources(const Source& reference, const Source& other, Index size, Index width,
@@ -149,18 +154,21 @@ Distance measure_sources(const Source& reference, const Source& other, Index siz
     }
   });
   Row roots = Row::Zero(width);
-  for (const auto& [own, counts] : pieces) {
+  double squared_runs = 0;
+  for (const auto& [own, counts, runs] : pieces) {
     roots += own;
     if (distance.non_finite == 0) distance.first_non_finite_row = counts.first_non_finite_row;
     distance.non_finite += counts.non_finite;
     distance.reference_nans += counts.reference_nans;
-    distance.distinct_rows += counts.distinct_rows;
+    squared_runs += runs;
   }
   const auto live = std::ranges::count_if(distance.rows, [](float row) { return row >= 0; });
   distance.channel =
       std::pow(roots.maxCoeff(&distance.worst_channel) / std::max<double>(live, 1), 2);
+  distance.distinct_rows = std::pow(live, 2) / std::max(squared_runs, 1.0);
   distance.typical = quantile(distance.rows, 0.5);
-  distance.gain = quantile(std::move(gains), 0.5);
+  distance.gain = quantile(gains, 0.5);
+  distance.shared_gain = std::max({quantile(gains, 0.25), -quantile(gains, 0.75), 0.0});
   return distance;
 }
 
@@ -186,7 +194,8 @@ Index row_width(const Shape& shape) {
   constexpr Index of_flat = 4096;
   Index width = 1;
   for (auto size = shape.rbegin(); size != shape.rend() && width < shortest; ++size) width *= *size;
-  return width > longest ? of_flat : width;
+  const bool is_flat = width > (shape.size() == 1 ? 4 * of_flat : longest);
+  return is_flat ? of_flat : width;
 }
 
 Distance measure(const Elements& reference, const Elements& other, Index width, double least) {

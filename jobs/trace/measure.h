@@ -11,9 +11,10 @@ struct Distance {
   std::vector<float> rows;  ///< the rms of each row
   double typical = 0;       ///< their median
   double gain = 0;          ///< the median, over the rows, of the factor between the two, less 1
+  double shared_gain = 0;   ///< the size of it that three rows in four reach
   double channel = 0;       ///< of the channel that errs most in most rows
   Index worst_channel = 0;
-  double distinct_rows = 0;  ///< those that do not repeat the one before
+  double distinct_rows = 0;  ///< how many they are worth, where some repeat the one before
   Index non_finite = 0;      ///< elements of which only one is finite, or that differ and are not
   Index first_non_finite_row = 0;
   Index reference_nans = 0;

@@ -48,7 +48,8 @@ std::optional<Account> pattern_of(const Tensor& expected, const Tensor& observed
   std::vector<double> lifted = read_values(expected);
   values = read_values(observed);
   const double lift = std::transform_reduce(values.begin(), values.end(), lifted.begin(), 0.0,
-                                            std::plus(), std::minus()) / std::ssize(values);
+                                            std::plus(), std::minus()) /
+                      std::ssize(values);
   for (double& value : lifted) value += lift;
   if (left_by(make_tensor(DType::fp64, expected.shape, lifted), observed) < std::min(little, noise))
     return Account{Kind::formula, fmt::format("has {:.3g} added to every element", lift)};

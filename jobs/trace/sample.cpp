@@ -110,12 +110,14 @@ class Builder {
   void take_constants() {
     for (const auto& [role, name] : call_.constants) {
       const Pair& pair = pair_of(name);
-      sample.is_exact = sample.is_exact && pair.on(side_);
+      // An engine that records no calls may hold its constants in any format.
+      sample.is_exact = sample.is_exact && (pair.on(side_) || site_.pair->target_entry->call);
       const Elements constant(pair.on(side_) ? pair.on(side_) : pair.reference);
       const Shape& shape = pair.entry->shape;
-      Tensor tensor = shape.empty() || call_.slack.empty()
-                          ? reshaped(constant.whole(), shape)
-                          : constant.rows(site_.rows, shape.back());
+      std::vector<Index> rows = site_.rows;
+      rows.resize(std::max<std::size_t>(rows.size(), 2), rows[0]);  // no table has only one
+      Tensor tensor = shape.empty() || call_.slack.empty() ? reshaped(constant.whole(), shape)
+                                                           : constant.rows(rows, shape.back());
       if (shape.empty()) tensor = broadcast(tensor, sample.result.shape);
       sample.inputs.assign(role, tensor);
     }

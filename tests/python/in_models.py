@@ -85,6 +85,24 @@ def pairing(model, layer):
     return _rotary(layer, interleaved)
 
 
+def partners_interleaved(model, layer):
+    def rotary(q, k, cos, sin):
+        partners = (torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) for x in (q, k))
+        return [x * cos[:, None] + y * sin[:, None] for x, y in zip((q, k), partners, strict=True)]
+
+    return _rotary(layer, rotary)
+
+
+def keys_one_position_late(model, layer):
+    right = modeling_llama.apply_rotary_pos_emb
+
+    def rotary(q, k, cos, sin):
+        late = model.model.rotary_emb(k, 1 + torch.arange(k.shape[2])[None])
+        return right(q, k, cos, sin)[0], right(q, k, *late)[1]
+
+    return _rotary(layer, rotary)
+
+
 def position_off_by_one(model, layer):
     def change(kwargs):
         like, positions = kwargs["hidden_states"], kwargs["position_ids"]
@@ -152,7 +170,13 @@ FAULTS = {
     residual_scaled: "scale",
     last_columns_dropped: None,
 }
-ROTARY_FAULTS = {pairing: "pairing", position_off_by_one: "offset", turned_backwards: "direction"}
+ROTARY_FAULTS = {
+    pairing: "pairing",
+    position_off_by_one: "offset",
+    turned_backwards: "direction",
+    partners_interleaved: "pairing",
+    keys_one_position_late: "offset",
+}
 
 
 def faults_of(model):
