@@ -1,6 +1,7 @@
 """Times `opdiff trace` on pairs of 2 GB traces in the page cache, and takes its peak memory.
 
-usage: trace_speed.py OPDIFF [FOLDER]    It needs 4 GB of disk there, and exits 1 past 5 s or 500 MB.
+usage: trace_speed.py OPDIFF [FOLDER]
+It needs 5 GB of disk there, and exits 1 past 5 s or 500 MB.
 """
 
 import json
@@ -29,7 +30,8 @@ def write_bare(files):
     is_narrow, is_hdf5 = ".bf16" in files[0].name, files[0].suffix == ".h5"
     count, dtype = 4 if is_hdf5 else 64, torch.bfloat16 if is_narrow else torch.float32
     values = torch.randn(BYTES // count // dtype.itemsize // 4096, 4096)
-    for file, tensor in zip(files, (values, values * (1 + torch.finfo(dtype).eps)), strict=True):
+    noisy = values * (1 + torch.finfo(dtype).eps * values.roll(1).sign() / 2)
+    for file, tensor in zip(files, (values, noisy), strict=True):
         if not is_hdf5:
             save_file({f"layer{i}": (tensor + i / 64).to(dtype) for i in range(count)}, file)
             continue

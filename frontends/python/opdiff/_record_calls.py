@@ -173,7 +173,7 @@ def attention_call(
     keys = max(int(filled[-1]) + 1 if len(filled) else 0, min(q.shape[2], k.shape[2]))
     k, v = k[:, :, :keys], v[:, :, :keys]  # a static cache has empty slots
     queries = q.shape[2]
-    options = None
+    options: dict[str, Any] | None = None
     if mask is None:
         options = {"causal": "bottom_right" if is_causal or queries == 1 else "none"}
         window = stated.get("sliding_window")

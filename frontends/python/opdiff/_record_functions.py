@@ -110,7 +110,7 @@ class Watcher(TorchFunctionMode):
         def replace(owner: Any, name: str, new: Any) -> None:
             old = vars(owner)[name]
             setattr(owner, name, new)
-            undo.callback(lambda: vars(owner)[name] is new and setattr(owner, name, old))
+            undo.callback(lambda: setattr(owner, name, old) if vars(owner)[name] is new else None)
 
         for file in {sys.modules.get(type(module).__module__) for module in model.modules()}:
             for name, value in list(vars(file).items() if file else ()):
