@@ -10,7 +10,7 @@ target_compile_options(opdiff_plugin INTERFACE
 install(DIRECTORY plugin/include/ DESTINATION include)
 
 opdiff_folder(targets
-  SOURCES module.cpp registry.cpp timer.cpp
+  SOURCES module.cpp registry.cpp timer.cpp wall_clock.cpp
           cpu/attention.cpp cpu/gemm.cpp cpu/machine.cpp cpu/moe.cpp
           cpu/quantize.cpp cpu/rope.cpp cpu/rowwise.cpp cpu/scale_layout.cpp cpu/sweeps.cpp
           cpu/target.cpp cuda/load.cpp emulated/target.cpp faulty/attention.cpp faulty/gemm.cpp

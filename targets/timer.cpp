@@ -1,7 +1,7 @@
 #include <opdiff/targets/timer.h>
 
 #include <opdiff/core/lists.h>
-#include <opdiff/core/stopwatch.h>
+#include <opdiff/targets/wall_clock.h>
 
 #include <fmt/format.h>
 #include <sched.h>
@@ -20,17 +20,6 @@ constexpr Index alignment = 256;
 
 /// Null while it runs, so that marks may nest.
 thread_local Clock* idle_clock = nullptr;
-
-class WallClock : public Clock {
- public:
-  void start() override { stopwatch_ = {}; }
-  void stop() override { seconds_ += stopwatch_.seconds(); }
-  double take() override { return std::exchange(seconds_, 0); }
-
- private:
-  Stopwatch stopwatch_;
-  double seconds_ = 0;
-};
 
 class Listening {
  public:

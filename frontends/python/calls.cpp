@@ -2,7 +2,7 @@
 
 #include <opdiff/core/view.h>
 #include <opdiff/identity/identity.h>
-#include <opdiff/targets/timer.h>
+#include <opdiff/targets/wall_clock.h>
 
 namespace opdiff::python {
 namespace {
@@ -213,6 +213,11 @@ void bind_calls(nb::module_& module) {
       .def_ro("in_place", &Call::in_place)
       .def_ro("framework", &Call::framework)
       .def_ro("device", &Call::device);
+  nb::class_<WallClock>(module, "WallClock")
+      .def(nb::init<>())
+      .def("start", &WallClock::start)
+      .def("stop", &WallClock::stop)
+      .def("take", &WallClock::take);
   nb::class_<Unsupported>(module, "Declined").def(nb::init<std::string>());
   nb::class_<Crashed>(module, "Crashed").def(nb::init<std::string, bool>());
 }

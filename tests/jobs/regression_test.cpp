@@ -3,7 +3,7 @@
 #include <opdiff/jobs/regression/decide.h>
 #include <opdiff/jobs/regression/limits.h>
 #include <opdiff/jobs/regression/timing.h>
-#include <opdiff/targets/timer.h>
+#include <opdiff/targets/wall_clock.h>
 
 #include <gmock/gmock.h>
 
@@ -11,6 +11,7 @@
 #include <cstring>
 #include <random>
 #include <set>
+#include <thread>
 
 namespace opdiff::regression {
 namespace {
@@ -198,6 +199,14 @@ TEST(Timers, KeepWarmCallsInOnePlace) {
   spy.timer(5, Cache::warm);
   EXPECT_EQ(spy.places.size(), 6);
   EXPECT_EQ(spy.distinct(), 1);
+}
+
+TEST(Timers, CountTheTimeThatAKernelWaits) {
+  WallClock clock;
+  clock.start();
+  std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  clock.stop();
+  EXPECT_GE(clock.take(), 5e-3);
 }
 
 /// A second passes in each marked span.

@@ -1,29 +1,29 @@
 """Clocks that add up the time of a function's calls, wherever its work is done."""
 
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
+from ._core import WallClock
 from ._tensors import Stage, is_tensor, is_torch, synchronize
 
 
-class WallClock:
+class HostClock:
     """For work that is done when the function returns, or once `wait` has had its result."""
 
     def __init__(self, wait: Callable[[Any], object] | None) -> None:
         self._wait = wait
-        self._nanoseconds = 0
+        self._clock = WallClock()
 
     def time(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> None:
-        start = time.perf_counter_ns()
+        self._clock.start()
         result = function(*args, **kwargs)
         if self._wait:
             self._wait(result)
-        self._nanoseconds += time.perf_counter_ns() - start
+        self._clock.stop()
 
     def seconds(self) -> float:
-        return 1e-9 * self._nanoseconds
+        return self._clock.take()
 
 
 class EventClock:
@@ -55,7 +55,7 @@ def _evaluate(result: Any) -> None:
         tensor.__array__()
 
 
-def clock_for(stage: Stage, result: Any) -> WallClock | EventClock:
+def clock_for(stage: Stage, result: Any) -> HostClock | EventClock:
     """The clock that suits a function which has just given that result."""
     tensors = _tensors_in(result)
     # A function may go to a device by itself.
@@ -64,9 +64,9 @@ def clock_for(stage: Stage, result: Any) -> WallClock | EventClock:
             return EventClock(device)
         if device is not None and device.type != "cpu":
             synchronize(device)
-            return WallClock(lambda _, device=device: synchronize(device))  # type: ignore[misc]
+            return HostClock(lambda _, device=device: synchronize(device))  # type: ignore[misc]
     # Other frameworks' arrays, such as JAX's, may be computed only when they are read.
     if all(is_torch(each) or type(each).__module__ == "numpy" for each in tensors):
-        return WallClock(None)
+        return HostClock(None)
     _evaluate(result)
-    return WallClock(_evaluate)
+    return HostClock(_evaluate)
