@@ -18,8 +18,12 @@ std::vector<Case> plain_cases(const SectionPlan& plan, Index count, double most_
   return chosen;
 }
 
+std::vector<Case> canary_cases(const SectionPlan& plan) {
+  return plan.canaries.empty() ? plain_cases(plan, 4, 0x1p20) : plan.canaries;
+}
+
 Canaries::Canaries(const SectionPlan& plan) : plan_(plan) {
-  for (const Case& c : plain_cases(plan, 4, 0x1p20)) {
+  for (const Case& c : canary_cases(plan)) {
     CaseResult result = judge_case(*plan.op, plan.kernel, c);
     if (result.status == Status::failed) {
       first_failure_ = std::move(result);

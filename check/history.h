@@ -22,6 +22,8 @@ class Canaries {
   std::vector<std::pair<Case, CaseResult>> passed_;
 };
 
+std::vector<Case> canary_cases(const SectionPlan& plan);
+
 /// Up to `count` small cases of the plan's first family, spread over its shapes.
 std::vector<Case> plain_cases(const SectionPlan& plan, Index count, double most_bytes);
 

@@ -146,7 +146,7 @@ void Trial::heed_warm_up(CaseResult& result) const {
   }
   if (!result.findings.empty()) return;
   for (Finding& finding : warm_up_->judge().findings) {
-    finding.message += fmt::format(", in the warm-up call (inputs={} seed={})",
+    finding.message += fmt::format(", {} (inputs={} seed={})", in_the_warm_up,
                                    warm_up_->case_.inputs, warm_up_->case_.seed);
     add_finding(result, std::move(finding));
   }

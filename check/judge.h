@@ -11,6 +11,9 @@ namespace opdiff {
 /// With `first`, the kernel is called and judged on other values at the same shape beforehand.
 enum class WarmUp : std::uint8_t { none, first };
 
+/// What the message of a finding from that call says.
+constexpr std::string_view in_the_warm_up = "in the warm-up call";
+
 /// Runs code that calls a kernel, and gives what it threw as a finding. `RunStopped` throws its
 /// cause.
 std::optional<Finding> attempt(const std::function<void()>& calls);

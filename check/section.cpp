@@ -6,6 +6,7 @@
 #include <opdiff/check/history.h>
 #include <opdiff/check/invariance.h>
 #include <opdiff/check/judge.h>
+#include <opdiff/core/hash.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/core/threads.h>
@@ -44,10 +45,10 @@ std::vector<WarmUp> plan_warm_ups(const SectionPlan& plan) {
     const Case& c = plan.cases[i];
     by_settings[to_text({c.op, c.path, c.settings})].push_back(i);
   }
-  Index seen = 0;
   for (const auto& [settings, places] : by_settings) {
     const bool is_probe = plan.op->fixtures.probe_of(plan.cases[places.back()]) != nullptr;
-    if (places.size() == 1 || is_probe || ++seen % 4 == 0) warm_ups[places.back()] = WarmUp::first;
+    if (places.size() == 1 || is_probe || hash_text(settings) % 4 == 0)
+      warm_ups[places.back()] = WarmUp::first;
   }
   return warm_ups;
 }
@@ -172,6 +173,7 @@ Section run_section(const SectionPlan& plan, const std::function<void(Index)>& o
           canaries ? canaries->first_failure() : std::nullopt) {
     const auto later = std::ranges::find(results, failure->text, &CaseResult::text);
     if (later != results.end() && later->status != Status::failed) *later = *failure;
+    if (later == results.end() && plan.is_shard) results.push_back(*failure);
   }
   const std::vector<CaseResult> changed =
       canaries ? canaries->changed() : std::vector<CaseResult>();

@@ -35,7 +35,8 @@ struct SectionPlan {
   /// Gets each of `cases` that the kernel computed, from several threads at once. May be empty.
   std::function<void(const JudgedCall&)> on_judged;
   std::shared_ptr<const Operator> own_op;  ///< keeps `op` alive, where it was made for this plan
-  bool is_shard = false;  ///< if so, what its cases leave uncovered is left to the merge
+  bool is_shard = false;       ///< if so, what its cases leave uncovered is left to the merge
+  std::vector<Case> canaries;  ///< of a shard: those of the whole suite
 };
 
 /// Judges the cases. `on_progress` is told how many more are done, on the calling thread.

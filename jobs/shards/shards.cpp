@@ -1,5 +1,6 @@
 #include <opdiff/jobs/shards/shards.h>
 
+#include <opdiff/check/history.h>
 #include <opdiff/core/disk.h>
 #include <opdiff/core/json.h>
 #include <opdiff/core/lists.h>
@@ -50,9 +51,18 @@ std::map<Index, std::pair<std::string, Report>> read_shards(const std::vector<st
       fmt::format("shard {} is missing; {} of them were given", missing.text(), shards.size()));
 }
 
-void require_same_build(const Piece& one, const Piece& another) {
+void require_same_build(const Piece& one, const Piece& another, std::vector<std::string>& gaps) {
   for (const Change& change : changes_between(one.section->identity, another.section->identity)) {
-    if (change.name != "target.sha256" && change.name != "tolerance.sha256") continue;
+    if (!change.name.ends_with(".sha256") || !change.before || !change.after) continue;
+    // Hosts may differ in what their system provides.
+    const Setting* path =
+        find_named(one.section->identity, change.name.substr(0, change.name.rfind('.')) + ".path");
+    if (change.name.starts_with("library.") && path != nullptr &&
+        (path->value.starts_with("/usr/lib") || path->value.starts_with("/lib"))) {
+      const std::string gap = "the shards ran on hosts that differ in " + change.name;
+      if (!contains(gaps, gap)) gaps.push_back(gap);
+      continue;
+    }
     throw UsageError(fmt::format("'{}' and '{}' judged different builds of {}: {}", *one.file,
                                  *another.file, one.section->target, change.text()));
   }
@@ -94,15 +104,21 @@ Section merged_section(const std::vector<Piece>& pieces, bool whole_suite) {
   std::erase_if(plan.kernel.identity, [](const Setting& fact) { return fact.name == place_key; });
   plan.kernel.inspect = [] { return Snapshot(); };
   std::vector<CaseResult> results;
+  std::map<std::string, std::size_t> places;
   std::optional<Invariance> invariance;
   double seconds = 0;
   for (const Piece& piece : pieces) {
     const Section& section = *piece.section;
-    require_same_build(pieces[0], piece);
+    require_same_build(pieces[0], piece, plan.gaps);
     plan.complete &= section.verdict != Verdict::unjudged;
     seconds += section.seconds;
-    for (const CaseResult& result : section.results)
-      results.emplace_back(result).inputs = parse_case(result.text).inputs;
+    for (CaseResult result : section.results) {
+      result.inputs = parse_case(result.text).inputs;
+      // Every shard runs the same canaries, and reports those that fail.
+      const auto [known, is_new] = places.try_emplace(result.text, results.size());
+      if (is_new) results.push_back(result);
+      if (results[known->second].status != Status::failed) results[known->second] = result;
+    }
     if (!section.invariance) continue;
     Invariance sum = invariance.value_or(Invariance());
     if (sum.differences == 0) sum.example = section.invariance->example;
@@ -124,11 +140,17 @@ void keep_shard(const Shard& shard, Plan& plan) {
   Index place = 0;
   for (std::size_t i = 0; i < plan.sections.size(); ++i) {
     SectionPlan& section = plan.sections[i];
-    listing += section.target + '\n';
+    listing += fmt::format("{} {}\n", section.target,
+                           fmt::join(words_of(section.kernel.statement.entries), " "));
+    section.canaries = canary_cases(section);
+    // One shape's cases stay together: they share a warm-up, and whatever is compiled for it.
+    std::map<std::string, Index> shapes;
     std::vector<Case> own;
     for (const Case& c : section.cases) {
       listing += to_text(c) + '\n';
-      if (shard.owns(place++)) own.push_back(c);
+      const auto [shape, is_new] = shapes.try_emplace(to_text({c.op, c.path, c.settings}), place);
+      place += static_cast<Index>(is_new);
+      if (shard.owns(shape->second)) own.push_back(c);
     }
     section.cases = std::move(own);
     section.is_shard = true;

@@ -6,12 +6,14 @@
 #include <opdiff/identity/identity.h>
 #include <opdiff/jobs/signoff/checks_json.h>
 #include <opdiff/jobs/signoff/fit.h>
+#include <opdiff/jobs/signoff/slips.h>
 #include <opdiff/jobs/signoff/subject.h>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <deque>
+#include <set>
 
 namespace opdiff {
 namespace {
@@ -29,7 +31,12 @@ struct Subject {
   std::vector<Case> cases;
   std::optional<Check> objection;
   std::string diagnosis;  ///< empty while the built-in limits hold
+  std::set<std::string> slips;
+  std::mutex mutex;
 };
+
+constexpr auto not_precision =
+    "its errors do not look like lost precision; if they are, give --admit-unexplained";
 
 std::optional<Check> objection_to(const Operator& op, const Section& section,
                                   bool admits_unexplained) {
@@ -46,13 +53,11 @@ std::optional<Check> objection_to(const Operator& op, const Section& section,
     return {};
   return Check{
       "", Verdict::failed,
-      cause.kind == Kind::unexplained
-          ? "its errors do not look like lost precision; if they are, give --admit-unexplained"
-          : "it has a fault other than lost precision",
+      cause.kind == Kind::unexplained ? not_precision : "it has a fault other than lost precision",
       account + '\n' + section.causes[0].case_text};
 }
 
-Part part_on(Subject& subject, ToleranceFile& file) {
+Part part_on(Subject& subject, ToleranceFile& file, bool admits_unexplained) {
   const std::string name = fmt::format("{} on {}", subject.op.definition.name, subject.path);
   if (subject.objection) {
     subject.objection->name = name;
@@ -64,6 +69,10 @@ Part part_on(Subject& subject, ToleranceFile& file) {
   if (!found || found->families.empty())
     return {.checks = {{name, Verdict::failed, "no multiple of any path's limits holds its errors",
                         subject.diagnosis}}};
+  const std::string slip = subject.slips.empty() ? slip_in(*found) : *subject.slips.begin();
+  if (!slip.empty() && !admits_unexplained)
+    return {.checks = {{name, Verdict::failed, not_precision, slip}}};
+  if (!slip.empty()) subject.diagnosis += "; " + slip;
   found->diagnosis =
       subject.diagnosis.empty() ? "it is within the built-in limits" : subject.diagnosis;
   found->largest = largest_sizes(subject.op.definition, subject.cases);
@@ -90,7 +99,12 @@ class Calibrator {
     for (SectionPlan& section : plan.sections) {
       Subject* subject = owners.emplace_back(&subject_of(section));
       subject->cases.insert(subject->cases.end(), section.cases.begin(), section.cases.end());
-      section.on_judged = [subject](const JudgedCall& call) { subject->fit.add(call); };
+      section.on_judged = [subject](const JudgedCall& call) {
+        subject->fit.add(call);
+        const std::string slip = slip_in(call);
+        const std::scoped_lock lock(subject->mutex);
+        if (!slip.empty()) subject->slips.insert(slip);
+      };
       section.shrinks = false;
     }
     const Report report = run(plan, observer_);
@@ -128,7 +142,8 @@ class Calibrator {
         {"basis", "of the paths with the same inputs, the one that then widens the limits least"}};
     std::erase_if(file_.method, [](const Setting& entry) { return entry.value.empty(); });
     Document document{"opdiff calibrate"};
-    for (Subject& subject : subjects_) document.parts.push_back(part_on(subject, file_));
+    for (Subject& subject : subjects_)
+      document.parts.push_back(part_on(subject, file_, what_.admits_unexplained));
     document.verdict = verdict_of(document.parts);
     const bool passed = document.verdict == Verdict::passed;
     document.summary = passed ? "measured " + counted(std::ssize(file_.calibrations), "tolerance")

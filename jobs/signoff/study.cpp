@@ -95,7 +95,7 @@ std::vector<FamilyErrors> Study::errors() const {
 std::vector<Witness> Study::witnesses(bool with_hashes) const {
   std::vector<Witness> all;
   for (const auto& [inputs, cases] : hashes_) {
-    for (const Index place : evenly_spaced(ceil_div(std::ssize(cases) * 9, 10), 3)) {
+    for (const Index place : evenly_spaced(std::ssize(cases), 3)) {
       const auto& [key, hash] = *std::next(cases.begin(), place);
       all.push_back({key.second, with_hashes ? hash : ""});
     }

@@ -19,7 +19,7 @@ class Study {
   [[nodiscard]] std::string path_followed() const;
   /// Without budgets.
   [[nodiscard]] std::vector<FamilyErrors> errors() const;
-  /// For each family and probe, a small case, a middling one and a larger one.
+  /// For each family and probe, the smallest case, a middling one and the largest.
   [[nodiscard]] std::vector<Witness> witnesses(bool with_hashes) const;
 
  private:

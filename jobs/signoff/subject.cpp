@@ -2,6 +2,7 @@
 
 #include <opdiff/check/calibrated.h>
 #include <opdiff/check/diagnose/causes.h>
+#include <opdiff/check/judge.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/jobs/exchange/exchange.h>
 #include <opdiff/targets/registry.h>
@@ -51,7 +52,9 @@ const CaseResult* exact_failure(const Operator& op, const Section& section) {
   };
   for (const CaseResult& result : section.results) {
     if (result.status != Status::failed) continue;
-    if (op.rule || result.is_far || contains(op.fixtures.probes, result.inputs, &Probe::name) ||
+    const bool is_of_a_probe = contains(op.fixtures.probes, result.inputs, &Probe::name) &&
+                               result.findings[0].message.find(in_the_warm_up) == std::string::npos;
+    if (op.rule || result.is_far || is_of_a_probe ||
         std::ranges::any_of(result.findings, is_exact, &Finding::kind))
       return &result;
   }

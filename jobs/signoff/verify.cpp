@@ -34,11 +34,19 @@ Check check_same(const std::string& name, const std::vector<Change>& changes, Js
 }
 
 /// A few cases need not load every library that the full tier did. One that they did not load is
-/// looked for where it was.
+/// looked for at its old place beside the target, and failing that where it was.
 Settings with_unloaded(Settings now, const Settings& recorded) {
-  for (const auto& [name, path] : recorded) {
+  const auto folder_in = [](const Settings& facts) {
+    const Setting* target = find_named(facts, "target.path");
+    return fs::path(target != nullptr ? target->value : "/").parent_path();
+  };
+  for (const auto& [name, old_path] : recorded) {
     if (!name.ends_with(".path") || name == "target.path" || find_named(now, name) != nullptr)
       continue;
+    const fs::path beside =
+        (folder_in(now) / fs::path(old_path).lexically_relative(folder_in(recorded)))
+            .lexically_normal();
+    const fs::path path = fs::exists(beside) ? beside : fs::path(old_path);
     const std::string prefix = name.substr(0, name.rfind('.') + 1);
     const auto role =
         name.starts_with("source.") ? LoadedFile::Role::source : LoadedFile::Role::library;

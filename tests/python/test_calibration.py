@@ -92,6 +92,29 @@ def test_a_faulty_target_is_refused(opdiff_command, tmp_path, target, reason):
     assert (tmp_path / "t.toml").read_text() == VERSION_1.read_text()
 
 
+@pytest.mark.parametrize(
+    ("slip", "reason"),
+    [
+        ("pass", None),
+        ("eps *= 1.2", "tiny inputs need"),
+        ("count -= 1", "times the right result"),
+        ("x[-1, 7] *= 1.5 if len(x) > 16 else 1", "times as much as nine in ten"),
+    ],
+)
+def test_lost_precision_hides_no_slip(opdiff_command, tmp_path, slip, reason):
+    (tmp_path / "k.py").write_text(
+        "import numpy as np\n"
+        "def norm(given, w):\n"
+        "    x = ((given.view(np.int32) + 2048) & -4096).view(np.float32)\n"
+        f"    eps, count = 1e-6, x.shape[1]; {slip}\n"
+        "    return x / np.sqrt((given * given).sum(-1, keepdims=True) / count + eps) * w\n"
+    )
+    options = ["--op", "rmsnorm", "--path", "fp32", "--set", "rows=3,17", "--set", "n=64,1000"]
+    result = opdiff_command("calibrate", "t.toml", "--target", "k.py:norm", *options, "--seeds=1")
+    assert result.returncode == (reason is not None), result.stdout
+    assert (reason or "measured 1 tolerance") in result.stdout
+
+
 def test_another_file_is_not_replaced(opdiff_command, tmp_path):
     (tmp_path / "t.toml").write_text("[gemm]\n")
     assert opdiff_command("calibrate", "t.toml", "--target", "cpu").returncode == 2

@@ -65,6 +65,19 @@ def test_the_merge_sees_that_a_whole_family_was_skipped(opdiff_command, shards, 
     assert "no case was judged of: tiny" in result.stdout
 
 
+def test_a_shard_with_one_shape_still_finds_a_kernel_that_remembers(
+    opdiff_command, shards, tmp_path
+):
+    (tmp_path / "k.py").write_text(
+        "first = []\n"
+        "def gemm(a, b):\n"
+        "    first.append(a.shape[1])\n"
+        "    return a @ b * (a.shape[1] == first[0])\n"
+    )
+    options = ["--op", "gemm", "--path", "fp32", "--set", "m=4", "--set", "n=8", "--set", "k=8,64"]
+    assert opdiff_command("merge", *shards(2, "--target", "k.py:gemm", *options)).returncode == 1
+
+
 def test_the_merge_refuses_what_is_not_one_whole_run(opdiff_command, shards, build_gemm):
     def refusal(*files):
         result = opdiff_command("merge", *files)
@@ -75,6 +88,8 @@ def test_the_merge_refuses_what_is_not_one_whole_run(opdiff_command, shards, bui
     assert "shard 1/2 is missing" in refusal(two)
     assert "shard 2/2 is repeated" in refusal(one, two, two)
     opdiff_command("run", *SMALL, "--seed", "1", "--shard", "2/2", "--json", two)
+    assert "of different runs" in refusal(one, two)
+    opdiff_command("run", *SMALL, "--set", "deterministic=true", "--shard", "2/2", "--json", two)
     assert "of different runs" in refusal(one, two)
     opdiff_command("run", *SMALL, "--json", two)
     assert "not the report of a shard" in refusal(one, two)

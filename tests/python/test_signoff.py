@@ -152,7 +152,24 @@ def test_a_python_kernel_is_tied_to_what_it_imports(sign, verify, tmp_path):
     assert "changed in source.parts.sha256\n" in verify(status=1)
 
 
-def test_a_plugin_that_is_rebuilt_during_the_run_is_not_signed(sign, tmp_path):
+def test_a_copy_is_held_to_its_own_files_that_are_loaded_late(sign, verify, tmp_path):
+    (tmp_path / "late.py").write_text("")
+    (tmp_path / "k.py").write_text(
+        "import os, runpy\n"
+        "calls = []\n"
+        "def gemm(a, b):\n"
+        "    calls.append(1)\n"
+        "    if len(calls) == 200: runpy.run_path(os.path.dirname(__file__) + '/late.py')\n"
+        "    return a @ b\n"
+    )
+    sign("k.py:gemm", "--op", "gemm", "--path", "fp32", "--set", "k=16", "--budget", "1%")
+    shutil.copytree(tmp_path, tmp_path / "copy", ignore=shutil.ignore_patterns("copy"))
+    verify(record="copy/r.json", status=0)
+    (tmp_path / "copy/late.py").write_text("# edited")
+    assert "source.late.py.sha256" in verify(record="copy/r.json", status=1)
+
+
+def test_a_kernel_that_is_edited_during_the_run_is_not_signed(sign, tmp_path):
     (tmp_path / "k.py").write_text(
         "def gemm(a, b):\n    open(__file__, 'a').write('#')\n    return a @ b\n"
     )

@@ -48,6 +48,20 @@ def _torch_facts(torch: Any) -> Facts:
     return facts
 
 
+_OWN = os.path.dirname(os.path.realpath(__file__))
+_executed: set[str] = set()
+
+
+def note_executed_files() -> None:
+    """From now on, a file that is run without being imported by name is a source too."""
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "exec":
+            _executed.add(os.path.abspath(getattr(arguments[0], "co_filename", "")))
+
+    sys.addaudithook(note)
+
+
 def _file_of(module: object) -> str:
     # Lazy modules import whatever they are asked for, so only what is there already is read.
     file = inspect.getattr_static(module, "__file__", None)
@@ -55,7 +69,7 @@ def _file_of(module: object) -> str:
 
 
 @functools.lru_cache(maxsize=1)
-def _sources(_modules_loaded: int) -> list[str]:
+def _sources(_files_seen: int) -> list[str]:
     """Each package's folder and each lone module, but for the standard library's and opdiff's."""
     found = set()
     standard = os.path.realpath(sysconfig.get_path("stdlib"))
@@ -68,6 +82,11 @@ def _sources(_modules_loaded: int) -> list[str]:
         source = os.path.dirname(file) if file.endswith("/__init__.py") else file
         if os.path.dirname(source) != standard:
             found.add(source)
+    covered = tuple(f"{source}/" for source in found)
+    for file in map(os.path.realpath, list(_executed)):
+        is_standard = file.startswith(standard) and "-packages/" not in file
+        if os.path.isfile(file) and not is_standard and not file.startswith((*covered, _OWN)):
+            found.add(file)
     return sorted(found)
 
 
@@ -75,7 +94,7 @@ def _inspect(own: str) -> Inspection:
     facts = [("python", platform.python_version())]
     if "torch" in sys.modules:
         facts += _torch_facts(sys.modules["torch"])
-    return own, _sources(len(sys.modules)), facts
+    return own, _sources(len(sys.modules) + len(_executed)), facts
 
 
 def inspector(function: Any, file: str = "") -> Callable[[], Inspection]:

@@ -12,7 +12,7 @@ from typing import Any
 from ._calling import Caller, Function, name_of
 from ._check import kernel_of
 from ._core import Kernel, Statement, UsageError, serve
-from ._identity import inspector
+from ._identity import inspector, note_executed_files
 
 
 def pack(function: Function, framework: str) -> bytes:
@@ -87,4 +87,5 @@ def main(target: str) -> None:
             traceback.print_exc()
             return f"{type(error).__name__}: {error}"
 
+    note_executed_files()
     serve(load)
