@@ -50,7 +50,7 @@ class Sections {
     for (const Elf64_Shdr& section : all_) {
       const std::string name = text_at(names_, section.sh_name);
       if (std::ranges::any_of(starts, [&](const auto& start) { return name.starts_with(start); }))
-        contents.push_back(read(section));
+        contents.push_back(fmt::format("{} {}", section.sh_size, read(section)));
     }
     return contents;
   }

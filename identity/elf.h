@@ -18,7 +18,8 @@ struct ElfNotes {
 
 ElfNotes read_elf_notes(const std::filesystem::path& file);
 
-/// The contents of the sections whose names start with one of these, in the file's order.
+/// The size and the contents of the sections whose names start with one of these, in the file's
+/// order.
 std::vector<std::string> elf_sections(const std::filesystem::path& file,
                                       const std::vector<std::string>& starts);
 

@@ -98,8 +98,10 @@ std::string definition_in(const std::string& text, const std::string& name) {
     const std::size_t indent = line.find_first_not_of(" \t");
     if (indent == std::string::npos || line[indent] == '#') continue;
     const std::string_view rest = std::string_view(line).substr(indent);
-    const bool assigns =
-        indent == 0 && split(line, " :=").size() > 1 && split(line, " :=")[0] == name;
+    // Under a condition, in a class or in a tuple, too.
+    const std::size_t equals = rest.find('=');
+    const bool assigns = equals != std::string::npos && !rest.substr(equals).starts_with("==") &&
+                         contains(split(rest.substr(0, equals), " \t,:()[]+-*/|"), name);
     if (indent <= depth && !rest.starts_with(')'))
       depth = assigns || rest.starts_with("def " + name + '(') ? indent : std::string::npos;
     if (depth != std::string::npos) lines += line + '\n';

@@ -89,7 +89,8 @@ Dependencies files_in(const std::string& rule) {
 
 /// Without names, which can hold a hash of the source's path, and without debug information.
 Words code_of(const fs::path& cubin) {
-  Words contents = elf_sections(cubin, {".text", ".nv.constant", ".nv.global"});
+  Words contents = elf_sections(
+      cubin, {".text", ".nv.constant", ".nv.global", ".nv.shared", ".nv.local", ".nv.info"});
   if (contents.empty()) throw UsageError(fmt::format("'{}' holds no code", cubin.string()));
   std::ranges::sort(contents);
   return contents;

@@ -43,26 +43,46 @@ std::set<std::string> functions_at(const std::string& text, const std::set<std::
   return names;
 }
 
-/// A constant that is read as `module.NAME` is compiled in, but its value is not in the key.
+/// The loaded files that may define what is read from `owner`: a module, or a class of the user's.
+std::vector<std::string> files_of(const std::string& owner, const Process& user) {
+  std::vector<std::string> files;
+  for (const std::string& file : user.sources) {
+    const bool is_installed = file.find("/lib/python") != std::string::npos;
+    const bool is_its =
+        file.ends_with('/' + owner + ".py") || file.find('/' + owner + '/') != std::string::npos;
+    if (file.find("/triton/language/") != std::string::npos || !fs::exists(file)) continue;
+    if (is_its || (!is_installed && text_of(file).find("class " + owner) != std::string::npos))
+      files.push_back(file);
+  }
+  return files;
+}
+
+/// A constant that is read as `module.NAME` or `Class.NAME` is compiled in, but its value is not in
+/// the key.
 void add_module_constants(Dependencies& files, const std::string& text, const std::string& function,
                           const Process& user) {
   const std::vector<std::string> all_words = split(text, " \t\r\n,.()");
   for (const std::string& word :
        split(definition_in(text, function), " \t\n()[]{},:=+-*/%<>&|^~!@")) {
-    const std::vector<std::string> names = split(word, ".");
+    std::vector<std::string> names = split(word, ".");
+    if (names.size() > 2 && names.back() == "value") names.pop_back();
     if (names.size() < 2) continue;
-    std::string module =
-        names[names.size() - (names.back() == "value" && names.size() > 2 ? 3 : 2)];
-    const std::string& constant = *(std::ranges::find(names, module) + 1);
+    const std::string& constant = names.back();
+    std::string owner = names[names.size() - 2];
     for (std::size_t i = 2; i < all_words.size(); ++i) {
-      if (all_words[i - 1] == "as" && all_words[i] == module) module = all_words[i - 2];
+      if (all_words[i - 1] == "as" && all_words[i] == owner) owner = all_words[i - 2];
     }
-    for (const std::string& file : user.sources) {
-      if (!file.ends_with('/' + module + ".py") && !file.ends_with('/' + module + "/__init__.py"))
-        continue;
-      if (file.find("/triton/language/") != std::string::npos || !fs::exists(file)) continue;
-      if (definition_in(text_of(file), constant).starts_with(constant))
+    const auto add_definitions = [&](const std::string& file) {
+      const std::string lines = definition_in(text_of(file), constant);
+      if (!lines.empty() && lines.find("def " + constant) == std::string::npos)
         add_once(files, {file, constant});
+      return !lines.empty();
+    };
+    const std::vector<std::string> owners = files_of(owner, user);
+    if (owners.empty() || std::ranges::count_if(owners, add_definitions) > 0) continue;
+    // It imports the constant from elsewhere.
+    for (const std::string& file : user.sources) {
+      if (file.find("/lib/python") == std::string::npos && fs::exists(file)) add_definitions(file);
     }
   }
 }

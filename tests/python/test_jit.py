@@ -254,6 +254,45 @@ def test_triton(project):
     assert "unknown" in project.kernel(command, 2, "--hashes", "none-yet")["message"]
 
 
+def test_triton_constants_in_other_forms(project):
+    pytest.importorskip("triton")
+    start = "from triton.language import constexpr as c\n"
+    files = {
+        "settings.py": start + "from more import D\nif True:\n    A = c(3.1)\n"
+        "OTHER, B = 1, c(3.2)\nclass Tuned:\n    C = c(3.3)\n",
+        "more.py": start + "D = c(3.4)\n",
+        "program.py": TRITON_PROGRAM.replace(
+            "chosen.FACTOR", "chosen.A * chosen.B * chosen.Tuned.C * chosen.D"
+        ),
+    }
+    for name, text in files.items():
+        (project.folder / name).write_text(text)
+    command = [sys.executable, "program.py"]
+    project.kernel(command, 0)
+    for name in ("settings.py", "more.py"):
+        edit(project.folder / name, "c(3.", "c(5.")
+    changed = project.kernel(command, 1)["changed_files"]
+    assert sorted(name.split()[0] for name in changed) == list("ABCD")
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    "use",
+    [
+        "__launch_bounds__(SIZE) f(float* x) { *x = 1; }",
+        "f(float* x) { __shared__ volatile float s[SIZE]; *x = s[threadIdx.x]; }",
+    ],
+)
+def test_the_first_audit_sees_an_edit_that_changes_no_instruction(project, use):
+    project.untracked.write_text("#define SIZE 256\n")
+    (project.folder / "one/kernel.cu").write_text(
+        f"#include <vendor/factor.h>\n__global__ void {use}\n"
+    )
+    project.run(project.library())
+    edit(project.untracked, "256", "512")
+    assert project.kernel(project.library(), 1)["changed_files"] == [str(project.untracked)]
+
+
 def made_up_entry(project):
     """A Triton entry that depends on one file outside its key."""
     entry = project.cache / ("A" * 52)
