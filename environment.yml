@@ -9,6 +9,7 @@ dependencies:
   - cmake >=3.25
   - ninja
   - cli11
+  - cpp-httplib
   - eigen
   - fmt
   - hdf5

@@ -3,6 +3,7 @@
 #include <opdiff/core/disk.h>
 #include <opdiff/core/errors.h>
 #include <opdiff/core/keeper.h>
+#include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
 
 #include <fmt/format.h>
@@ -42,6 +43,8 @@ class MemoryFile {
   int descriptor_ = memfd_create("opdiff", MFD_CLOEXEC);
 };
 
+std::vector<std::string> own_variables;
+
 std::optional<int> receive(int socket) {
   int number = 0;
   ssize_t size = 0;
@@ -68,7 +71,7 @@ Child::Child(const Program& program) {
     variables.push_back(fmt::format("{}={}", name, value));
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view name(*entry, std::strcspn(*entry, "="));
-    if (std::ranges::find(program.variables, name, &Setting::name) == program.variables.end())
+    if (!contains(program.variables, name, &Setting::name) && !contains(own_variables, name))
       variables.emplace_back(*entry);
   }
 
@@ -116,6 +119,10 @@ void Child::stop() {
   close(std::exchange(socket_, -1));
   while (waitpid(keeper_, nullptr, 0) < 0 && errno == EINTR) {
   }
+}
+
+void set_for_opdiff_alone(const char* name, const char* value) {
+  if (std::getenv(name) == nullptr) setenv(own_variables.emplace_back(name).c_str(), value, 0);
 }
 
 Captured run_program(Program program, double seconds, std::size_t most_bytes) {

@@ -56,6 +56,9 @@ class Child {
   std::optional<Ending> ending_;
 };
 
+/// Sets a variable, unless the user has. opdiff's workers see it, and a `Child` does not.
+void set_for_opdiff_alone(const char* name, const char* value);
+
 struct Captured {
   Ending ending;
   std::string output;

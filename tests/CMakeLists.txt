@@ -60,6 +60,7 @@ add_test(NAME Reference.ProductBuildsShareNoCode
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/reference/product_symbols.sh
           $<TARGET_OBJECTS:opdiff_product_avx2> $<TARGET_OBJECTS:opdiff_product_avx512>)
 
+add_subdirectory(gate)
 if(OPDIFF_PYTHON)
   add_subdirectory(python)
 endif()

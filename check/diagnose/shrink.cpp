@@ -173,6 +173,8 @@ void shrink(const SectionPlan& plan, Section& section) {
   };
   if (cause.finding.kind == Kind::nondeterminism || std::ranges::any_of(section.results, is_far))
     return;
+  // A shard's canary may be another shard's case.
+  if (!contains(plan.cases, cause.case_text, [](const Case& c) { return to_text(c); })) return;
   Shrinker shrinker(plan, section);
   // Each crash may cost a process, and each hang its whole patience.
   const bool is_capped = plan.kernel.max_shapes > 0 || plan.kernel.statement.max_shapes > 0;

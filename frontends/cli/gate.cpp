@@ -50,10 +50,10 @@ void add_record(Command command) {
 void add_check(Command command) {
   auto& options = add_running(command);
   add_choice(command, options, "quick, pull-request or release (default)");
-  command.value("--shard", "I/N", "Run this share of the cases; or slurm, mpi or auto",
-                [&](const std::string& text) { options.shard = parse_shard(text); });
-  const Output& output = add_output(command);
+  Output& output = add_output(command);
+  const std::optional<Shard>& shard = add_shard(command, output);
   command.does([&] {
+    if (shard) options.shard = *shard;
     output.check(gate::files_of(options));
     return output.publish(gate::check(options));
   });

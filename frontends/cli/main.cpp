@@ -1,14 +1,15 @@
 #include "commands.h"
 
+#include <opdiff/core/child.h>
+
 #include <malloc.h>
 
-#include <cstdlib>
 #include <iostream>
 
 int main(int argc, char** argv) {
   using namespace opdiff::cli;
   // A target's OpenMP threads would spin on the cores that judge its results.
-  setenv("OMP_WAIT_POLICY", "passive", 0);
+  opdiff::set_for_opdiff_alone("OMP_WAIT_POLICY", "passive");
   // A suite frees and takes the same few megabytes for each case; fresh pages cost a fifth of its
   // time.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);

@@ -4,6 +4,7 @@
 #include <opdiff/check/calibrated.h>
 #include <opdiff/core/disk.h>
 #include <opdiff/jobs/exchange/exchange.h>
+#include <opdiff/jobs/gate/gate.h>
 #include <opdiff/jobs/recording/recording.h>
 #include <opdiff/jobs/shards/shards.h>
 #include <opdiff/jobs/signoff/migration.h>
@@ -149,6 +150,8 @@ void add_merge(Command command) {
   const Output& output = add_output(command);
   command.does([&] {
     output.check(files);
+    if (format_of_file(files[0]) == "opdiff-gate")
+      return output.publish(merge_gate_reports({files.begin(), files.end()}));
     const Report report = merge_reports(files);
     std::ranges::for_each(report.sections, output.observer(report).on_section);
     return output.publish(report);

@@ -128,3 +128,20 @@ def test_a_launcher_gives_the_shard(opdiff_command, monkeypatch, tmp_path, varia
 @pytest.mark.parametrize("text", ["0/2", "3/2", "1", "1/0", "a/b", "1/2/3"])
 def test_a_shard_that_cannot_be_is_refused(opdiff_command, text):
     assert "I from 1 to N" in opdiff_command("run", *SMALL, "--shard", text).stderr
+
+
+def test_a_gate_merges_too(opdiff_command, tmp_path):
+    (tmp_path / "gate.toml").write_text(
+        'baseline = "b"\n[[suite]]\nname = "echo"\ncases = "*.prompt"\ncommand = ["cat", "{input}", "end"]\n'
+    )
+    for name in ("1.prompt", "2.prompt", "3.prompt", "end"):
+        (tmp_path / name).write_text(name)
+    assert opdiff_command("gate", "record", "gate.toml", "--reason", "first").returncode == 0
+    for end, status in [("end", 0), ("another", 1)]:
+        (tmp_path / "end").write_text(end)
+        for shard in ("1/2", "2/2"):
+            opdiff_command(
+                "gate", "check", "gate.toml", "--shard", shard, "--json", "g{shard}.json"
+            )
+        assert opdiff_command("merge", "g1.json", "g2.json").returncode == status
+    assert opdiff_command("merge", "g2.json").returncode == 2

@@ -4,6 +4,7 @@
 #include <opdiff/check/run.h>
 #include <opdiff/core/values.h>
 #include <opdiff/gtest.h>
+#include <opdiff/jobs/gate/self_check.h>
 #include <opdiff/ops/attention.h>
 #include <opdiff/ops/gemm.h>
 #include <opdiff/ops/rope.h>
