@@ -21,13 +21,12 @@ bool require_same_tokens(const Trace& reference, const Trace& other) {
     throw refuse(fmt::format("one has {}, and the other {}",
                              counted(std::ssize(reference.steps), "step"), other.steps.size()));
   }
-  bool are_known = true;
+  bool are_known = false;
   for (std::size_t step = 0; step < other.steps.size(); ++step) {
     const auto& ours = reference.steps[step].tokens;
     const auto& theirs = other.steps[step].tokens;
-    are_known =
-        are_known && (reference.steps[step].entries.empty() || (ours && theirs) || step > 0);
     if (!ours || !theirs) continue;
+    are_known = true;
     const auto [one, another] = std::ranges::mismatch(*ours, *theirs);
     if (one != ours->end() && another != theirs->end()) {
       throw refuse(fmt::format("token {} of step {} is {} in one, and {} in the other",
@@ -142,6 +141,44 @@ void choose_compared(AlignedStep& step, Alignment& alignment) {
   }
 }
 
+struct Steps {
+  const Step& reference;
+  const Step& target;
+  const Step& noise;
+};
+
+AlignedStep align_step(const Steps& steps, const Mapping& mapping, std::set<const Rule*>& used,
+                       Alignment& alignment) {
+  AlignedStep step;
+  const Finder in_target(steps.target);
+  const Finder in_noise(steps.noise);
+  std::set<const StoredTensor*> taken;
+  for (const Entry& entry : steps.reference.entries) {
+    if (is_ignored(mapping, entry)) continue;
+    const Found found = in_target.by_rules(entry, mapping, used);
+    if (found.entry != nullptr) taken.insert(found.entry->stored);
+    if (!found.misfit.empty() && !entry.is_constant) alignment.misshapen.add(found.misfit);
+    View sound = in_noise.by_name(entry).view;
+    if (!sound) sound = in_noise.by_rules(entry, mapping, used).view;
+    step.by_name[entry.name] = step.pairs.size();
+    const Pair& pair = step.pairs.emplace_back(Pair{&entry,
+                                                    {entry.stored, entry.shape},
+                                                    found.view,
+                                                    sound,
+                                                    found.entry,
+                                                    entry.terms,
+                                                    names_logits(entry.name)});
+    for (const View* view : {&pair.reference, &pair.target, &pair.noise})
+      step.is_streamed = step.is_streamed && (!*view || view->is_streamed());
+  }
+  choose_compared(step, alignment);
+  for (const Entry& entry : steps.target.entries) {
+    if (!entry.is_constant && !taken.contains(entry.stored) && !is_ignored(mapping, entry))
+      alignment.only_in_target.add(entry.label);
+  }
+  return step;
+}
+
 std::string first_names(const Trace& trace) {
   std::vector<std::string> names;
   for (const Entry& entry : trace.steps.back().entries) {
@@ -171,35 +208,14 @@ Alignment align(const Trace& reference, const Trace& target, const Trace* noise,
   bool has_any = false;
   bool has_noise = false;
   for (std::size_t number = 0; number < reference.steps.size(); ++number) {
-    AlignedStep& step = alignment.steps.emplace_back();
-    const Finder in_target(target.steps[number]);
-    const Finder in_noise(noise != nullptr ? noise->steps[number] : no_step);
-    std::set<const StoredTensor*> taken;
-    for (const Entry& entry : reference.steps[number].entries) {
-      if (is_ignored(mapping, entry)) continue;
-      const Found found = in_target.by_rules(entry, mapping, used);
-      if (found.entry != nullptr) taken.insert(found.entry->stored);
-      if (!found.misfit.empty() && !entry.is_constant) alignment.misshapen.add(found.misfit);
-      View sound = in_noise.by_name(entry).view;
-      if (!sound && noise != nullptr) sound = in_noise.by_rules(entry, mapping, used).view;
-      step.by_name[entry.name] = step.pairs.size();
-      const Pair& pair = step.pairs.emplace_back(Pair{&entry,
-                                                      {entry.stored, entry.shape},
-                                                      found.view,
-                                                      sound,
-                                                      found.entry,
-                                                      entry.terms,
-                                                      names_logits(entry.name)});
-      for (const View* view : {&pair.reference, &pair.target, &pair.noise})
-        step.is_streamed = step.is_streamed && (!*view || view->is_streamed());
-      has_noise = has_noise || (sound && found.view);
-    }
-    choose_compared(step, alignment);
+    const AlignedStep& step =
+        alignment.steps.emplace_back(align_step({reference.steps[number], target.steps[number],
+                                                 noise != nullptr ? noise->steps[number] : no_step},
+                                                mapping, used, alignment));
     has_any = has_any || !step.compared.empty();
-    for (const Entry& entry : target.steps[number].entries) {
-      if (!entry.is_constant && !taken.contains(entry.stored) && !is_ignored(mapping, entry))
-        alignment.only_in_target.add(entry.label);
-    }
+    has_noise = has_noise || std::ranges::any_of(step.pairs, [](const Pair& pair) {
+                  return pair.noise && pair.target;
+                });
   }
   if (!has_any && !alignment.misshapen.all().empty()) {
     throw UsageError(
@@ -231,7 +247,12 @@ void impose_order(Trace& reference, const std::vector<std::string>& order) {
     }
     return std::tuple(order.size(), Index{0}, order.size());
   };
-  for (Step& step : reference.steps) std::ranges::stable_sort(step.entries, {}, place_of);
+  for (Step& step : reference.steps) {
+    std::multimap<std::tuple<std::size_t, Index, std::size_t>, Entry> sorted;
+    for (const Entry& entry : step.entries) sorted.emplace(place_of(entry), entry);
+    step.entries.clear();
+    for (auto& [place, entry] : sorted) step.entries.push_back(std::move(entry));
+  }
   reference.is_ordered = true;
 }
 

@@ -42,6 +42,12 @@ void arrange_bare(Trace& trace) {
     std::ranges::replace(name, '/', '.');
     steps[number].entries.push_back({name, stored.name, &stored, stored.shape});
   }
+  // What belongs to no step, as the tokens may, goes with the first.
+  if (steps.size() > 1 && steps.contains(-1)) {
+    const Step rest = std::move(steps.extract(-1).mapped());
+    std::vector<Entry>& first = steps.begin()->second.entries;
+    first.insert(first.begin(), rest.entries.begin(), rest.entries.end());
+  }
   for (auto& [number, step] : steps) {
     trace.is_ordered = trace.is_ordered && is_credible(step.entries);
     trace.steps.push_back(std::move(step));
@@ -50,9 +56,12 @@ void arrange_bare(Trace& trace) {
   for (Step& step : trace.steps) {
     const bool has_layers = std::ranges::any_of(
         step.entries, [](const Entry& entry) { return layer_of(entry.name).has_value(); });
-    std::ranges::stable_sort(step.entries, naturally_before, &Entry::name);
-    std::ranges::stable_sort(step.entries, {}, [&](const Entry& entry) {
+    const auto end = [&](const Entry& entry) {
       return has_layers || names_logits(entry.name) ? end_of(entry.name) : 0;
+    };
+    std::ranges::sort(step.entries, [&](const Entry& one, const Entry& another) {
+      if (end(one) != end(another)) return end(one) < end(another);
+      return naturally_before(one.name, another.name);
     });
   }
 }

@@ -122,7 +122,7 @@ class Comparer {
     if (site.rows.empty() || (call == nullptr && site.pair->terms.empty())) return;
     Precisions precisions = all_.precisions;
     // A recorded call shows its formats. Another engine's are known only by the noise run.
-    if (!site.pair->target_entry->call && !(call == nullptr && has_calls()))
+    if (!site.pair->target_entry->call && (call != nullptr || !has_calls()))
       precisions.noise = margins::over_noise * each.noise.value_or(0);
     if (call == nullptr) {
       each.own = each.worst == 0 ? OwnVerdict{Guilt::cleared} : judge_sum(site, precisions);

@@ -50,8 +50,8 @@ struct Comparison {
 };
 
 /// Fills in the divergences: names their causes, and exports the first.
-void explain(Comparison& comparison);
+void explain(Comparison& all);
 
-Document document_of(const Comparison& comparison);
+Document document_of(const Comparison& all);
 
 }  // namespace opdiff::trace

@@ -281,6 +281,10 @@ Document document_of(const Comparison& all) {
                            ? fmt::format("no divergence beyond rounding in {}",
                                          counted(std::ssize(all.observations), "tensor"))
                            : "no divergence was found, but " + obstacle;
+    const Index unmatched = std::ssize(all.alignment.only_in_reference.all()) +
+                            std::ssize(all.alignment.only_in_target.all());
+    if (unmatched > 0)
+      document.summary += fmt::format("; {} unmatched", counted(unmatched, "name"));
   } else {
     const Divergence& first = all.divergences[0];
     json["first_divergence"] = first.at->entry().label;

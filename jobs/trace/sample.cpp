@@ -145,7 +145,7 @@ std::vector<Index> rows_to_judge(const std::vector<float>& errors, Index worst_r
   std::set<Index> chosen = {worst_row};
   for (const Index i : evenly_spaced(std::ssize(live), margins::sample_rows - margins::worst_rows))
     chosen.insert(live[i]);
-  std::ranges::stable_sort(live, std::greater(), [&](Index row) { return errors[row]; });
+  std::ranges::sort(live, {}, [&](Index row) { return std::pair(-errors[row], row); });
   for (auto row = live.begin(); std::ssize(chosen) < margins::sample_rows; ++row)
     chosen.insert(*row);
   return {chosen.begin(), chosen.end()};
