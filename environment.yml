@@ -8,6 +8,7 @@ dependencies:
   - cxx-compiler
   - cmake >=3.25
   - ninja
+  - benchmark
   - cli11
   - cpp-httplib
   - eigen
@@ -25,7 +26,6 @@ dependencies:
   - xxhash
   - python >=3.10
   - pip
-  # For the tests and the benchmarks.
-  - benchmark
+  # For the tests.
   - gtest
   - mpfr

@@ -24,7 +24,13 @@ def steps_of(page):
     return steps
 
 
-@pytest.mark.parametrize("page", ["signoff", "calibration", "shards", "command-line"])
+needs_a_model = pytest.mark.skipif(
+    "OPDIFF_TEST_FULL" not in os.environ, reason="it downloads a model; set OPDIFF_TEST_FULL"
+)
+PAGES = ["signoff", "calibration", "shards", "command-line"]
+
+
+@pytest.mark.parametrize("page", [*PAGES, pytest.param("migration", marks=needs_a_model)])
 def test_the_commands_do_what_the_page_shows(page, tmp_path):
     for folder in ("examples", "targets/plugin/include"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
