@@ -13,7 +13,7 @@ void show(std::string_view doing, Index done, Index total) {
   show_progress(progress_text(std::string(doing), done, total));
 }
 
-Option add_share(Command& command, const char* name, const char* help, double& share) {
+Option add_share(Command& command, const char* name, const char* help, auto& share) {
   return command.value(name, "PERCENT", help, [name, &share](std::string text) {
     if (text.ends_with('%')) text.pop_back();
     share = parse_real(name, text, 0, 1000) / 100;
@@ -25,10 +25,11 @@ void add_margin(Command& command, Rules& rules) {
 }
 
 std::vector<Option> add_drift(Command& command, Rules& rules) {
-  return {add_share(command, "--drift",
-                    "What a machine may drift unseen between two runs (default: 10)", rules.drift),
-          command.flag("--any-machine", "Take another machine's times as this one's",
-                       rules.trusts_other_machines)};
+  return {
+      add_share(command, "--drift",
+                "What a machine may drift unseen between two runs (default: 3 to 10)", rules.drift),
+      command.flag("--any-machine", "Take another machine's times as this one's",
+                   rules.trusts_other_machines)};
 }
 
 void add_seconds(Command& command, const char* help, std::optional<double>& seconds) {

@@ -1,7 +1,7 @@
 target_sources(opdiff_jobs PRIVATE
   baseline.cpp check.cpp command.cpp compare.cpp diff.cpp facts.cpp file.cpp folder.cpp history.cpp
-  init.cpp merge.cpp model.cpp observe.cpp operators.cpp outcome.cpp patrol.cpp protocol.cpp
-  record.cpp self_check.cpp server.cpp text.cpp)
+  init.cpp inputs.cpp merge.cpp model.cpp observe.cpp operators.cpp outcome.cpp patrol.cpp
+  placeholders.cpp protocol.cpp record.cpp self_check.cpp server.cpp text.cpp)
 
 # Debian describes cpp-httplib to pkg-config alone, and its makers to CMake alone.
 find_package(httplib QUIET NO_MODULE)

@@ -13,6 +13,7 @@
 #include <array>
 #include <cstring>
 #include <fstream>
+#include <set>
 #include <span>
 
 namespace opdiff::gate {
@@ -67,8 +68,17 @@ class Reader {
     for (const char* name : std::span(own_files).subspan(1)) listed(name);
     Baseline baseline{.hash = sha256(text)};
     for (const Json& name : manifest_.at("suites")) baseline.suites.push_back(read_suite(name));
+    for (const std::string& line : split(listed("log.jsonl"), "\n")) {
+      const Json entry = Json::parse(line, nullptr, false);
+      for (SuiteRecord& suite : baseline.suites) {
+        if (entry.contains("suites") && contains(entry["suites"], Json(suite.name)))
+          suite.recordings = sha256(suite.recordings + line);
+      }
+    }
     return baseline;
   }
+
+  [[nodiscard]] bool has_read(const std::string& name) const { return read_.contains(name); }
 
  private:
   [[nodiscard]] std::string bytes_of(const std::string& name) const {
@@ -76,7 +86,8 @@ class Reader {
     return read_file(folder_ / name, largest_index);
   }
 
-  [[nodiscard]] std::string verified(const std::string& name, const std::string& hash) const {
+  [[nodiscard]] std::string verified(const std::string& name, const std::string& hash) {
+    read_.insert(name);
     std::string bytes = bytes_of(name);
     if (sha256(bytes) != hash) throw UsageError(name + " has been changed");
     return bytes;
@@ -111,6 +122,7 @@ class Reader {
 
   fs::path folder_;
   Json manifest_;
+  std::set<std::string> read_;
 };
 
 Baseline read_unlocked(const fs::path& folder) {
@@ -207,7 +219,40 @@ void refuse_other_folders(const fs::path& folder) {
   }
 }
 
+/// Whatever else a person has put there stays.
+void keep_other_files(const fs::path& folder, const fs::path& draft) {
+  Reader old(folder);
+  bool is_whole = true;
+  try {
+    old.read();
+  } catch (const std::exception&) {
+    is_whole = false;  // so any file that is not written anew may be theirs
+  }
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    const std::string name = entry.path().lexically_relative(folder);
+    if (contains(own_files, name) || old.has_read(name)) continue;
+    if (entry.is_directory() && !entry.is_symlink()) {
+      if (fs::is_empty(entry)) fs::create_directories(draft / name);
+    } else if (!fs::exists(draft / name)) {
+      fs::create_directories((draft / name).parent_path());
+      fs::copy(entry, draft / name, fs::copy_options::copy_symlinks);
+    } else if (is_whole) {
+      throw UsageError(fmt::format("{} is not opdiff's, and is in the way; move it", name));
+    }
+  }
+}
+
 }  // namespace
+
+std::string Baseline::state_of(const std::string& case_name) const {
+  const std::size_t slash = case_name.find('/');
+  const SuiteRecord* suite = find_named(suites, case_name.substr(0, slash));
+  if (suite == nullptr) return "";
+  const auto one = suite->cases.find(case_name.substr(slash + 1));
+  if (one == suite->cases.end()) return "";
+  return sha256(one->second.input.hash + one->second.hash() + suite->recordings +
+                line_of(object_of(suite->facts.settings)));
+}
 
 Content content_of(std::string name, std::string bytes) {
   Content content{std::move(name), sha256(bytes), std::ssize(bytes)};
@@ -266,14 +311,7 @@ std::string write_baseline(const fs::path& folder, std::vector<SuiteRecord> suit
     for (const SuiteRecord& suite : suites) writer.add_suite(suite);
     writer.finish();
     hash = Reader(draft).read().hash;
-    if (!fs::exists(folder)) return;
-    // Whatever else a person has put there stays.
-    for (const fs::path& entry : fs::directory_iterator(folder)) {
-      const std::string name = entry.filename();
-      if (name != "suites" && !contains(own_files, name))
-        fs::copy(entry, draft / name,
-                 fs::copy_options::recursive | fs::copy_options::copy_symlinks);
-    }
+    if (fs::exists(folder)) keep_other_files(folder, draft);
   });
   return hash;
 }

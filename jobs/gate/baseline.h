@@ -43,11 +43,16 @@ struct SuiteRecord {
   std::string name;
   Facts facts;
   std::map<std::string, CaseRecord> cases;
+  std::string recordings;  ///< a hash of the log's lines on this suite, once it is read
 };
 
 struct Baseline {
   std::vector<SuiteRecord> suites;
   std::string hash;  ///< of all of it
+
+  /// What a drift of SUITE/CASE replaces: a hash of its input, outputs and settings, and of the
+  /// suite's recordings. Empty if there is no such case.
+  [[nodiscard]] std::string state_of(const std::string& case_name) const;
 };
 
 /// Verifies every file. Throws `UsageError` if it is missing or damaged.

@@ -59,11 +59,10 @@ class Checker {
  private:
   [[nodiscard]] bool matches(const GateSuite& suite, const std::string& name, const CaseRecord& old,
                              const Observation& seen) const {
-    const std::string before = old.hash();
     const std::string now = seen.record.hash();
-    return now == before || std::ranges::any_of(gate_.drifts, [&](const Drift& drift) {
+    return now == old.hash() || std::ranges::any_of(gate_.drifts, [&](const Drift& drift) {
              return drift.case_name == suite.name + '/' + name && drift.hash == now &&
-                    drift.replaces == before;
+                    drift.replaces == baseline_.state_of(drift.case_name);
            });
   }
 
@@ -120,9 +119,11 @@ GateOutcome run_check(const Gate& gate, const Options& options, const std::strin
   outcome.baseline_hash = baseline.hash;
   outcome.gate_hash = sha256(normalised(gate.text) + baseline.hash + outcome.selection);
   if (outcome.problems.empty()) {
+    for (Drift& drift : outcome.drifts)
+      drift.has_lapsed = drift.replaces != baseline.state_of(drift.case_name);
     const Checker checker(gate, options, baseline);
-    const std::vector<SuiteRun> runs =
-        observe(gate, options, std::bind_front(&Checker::needs_confirming, &checker));
+    const std::vector<SuiteRun> runs = observe(
+        gate, options, std::bind_front(&Checker::needs_confirming, &checker), Second::unchanged);
     outcome.suites = compare(runs, baseline,
                              [&](const SuiteRun& run, const Attempts& attempts,
                                  const CaseRecord* old, bool is_elsewhere, CaseOutcome& one) {
@@ -149,8 +150,8 @@ void accept(const Options& options, Drift drift) {
     throw UsageError(fmt::format("the baseline has no case '{}'; write SUITE/CASE, as check does",
                                  drift.case_name));
   }
-  drift.replaces = old->hash();
-  if (lower_case(drift.hash) == drift.replaces)
+  drift.replaces = baseline.state_of(drift.case_name);
+  if (lower_case(drift.hash) == old->hash())
     throw UsageError("that is the baseline's hash; give the new one");
 
   const Lock lock(fs::canonical(options.file).parent_path(), Lock::Mode::exclusive);

@@ -7,8 +7,9 @@
 #include <opdiff/core/stopwatch.h>
 
 #include <fmt/format.h>
-#include <sys/stat.h>
+#include <sys/mman.h>
 
+#include <fcntl.h>
 #include <array>
 #include <thread>
 
@@ -17,15 +18,40 @@ namespace {
 
 using Stamps = std::map<fs::path, std::string>;
 
-/// The files that match, each with the time of its last change, which no program can set.
 Stamps stamps_of(const fs::path& folder, const std::string& pattern) {
   Stamps stamps;
-  for (const fs::path& file : matching_files(folder, pattern)) {
-    struct stat status{};
-    stat((folder / file).c_str(), &status);
-    stamps[file] = fmt::format("{}.{}", status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-  }
+  for (const fs::path& file : matching_files(folder, pattern, Hidden::matched))
+    stamps[file] = stamp_of(folder / file);
   return stamps;
+}
+
+/// Small numbers, such as token ids, are UTF-8 too. Of the other control characters, only a
+/// terminal's colours belong in text.
+bool has_controls(std::string_view bytes) {
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    if (static_cast<unsigned char>(bytes[i]) < ' ' && !is_blank(bytes.substr(i, 1)) &&
+        bytes.substr(i, 2) != "\033[")
+      return true;
+  }
+  return false;
+}
+
+/// Of a file too large to copy. If it holds `path`, this is a hash of the hashes of what lies
+/// around.
+Content content_without(const std::string& name, const fs::path& file, std::string_view path) {
+  const std::size_t size = fs::file_size(file);
+  const Descriptor descriptor(open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor.get(), 0);
+  if (start == MAP_FAILED) throw std::system_error(errno, std::generic_category(), file);
+  const std::shared_ptr<void> mapping(start, [size](void* place) { munmap(place, size); });
+  std::string_view rest(static_cast<const char*>(start), size);
+  std::string hashes;
+  for (std::size_t found = 0; (found = rest.find(path)) != std::string_view::npos;) {
+    hashes += sha256(rest.substr(0, found));
+    rest.remove_prefix(found + path.size());
+  }
+  return {name, hashes.empty() ? sha256(rest) : sha256(hashes + sha256(rest)),
+          static_cast<Index>(size)};
 }
 
 class CommandRun {
@@ -63,7 +89,9 @@ class CommandRun {
                       last_lines(cleaned(captured.errors)));
       return seen;
     }
-    seen.record.outputs = {content_of("stdout", normalised(cleaned(captured.output)))};
+    const std::string output = cleaned(captured.output);
+    seen.record.outputs = {
+        content_of("stdout", has_controls(output) ? output : normalised(output))};
     seen.length = seen.record.outputs[0].size;
     std::map<std::string, fs::path> written;
     for (const std::string& pattern : suite_.files) {
@@ -96,9 +124,8 @@ class CommandRun {
     constexpr std::array texts = {".txt", ".log", ".json", ".jsonl", ".csv", ".tsv", ".md"};
     constexpr std::size_t largest_text = 1 << 28;
     const bool is_named_text = contains(texts, lower_case(file.extension()));
-    const std::uintmax_t size = fs::file_size(file);
-    if (size > (is_named_text ? largest_text : largest_kept))
-      return {name, sha256_of_file(file), static_cast<Index>(size)};
+    if (fs::file_size(file) > (is_named_text ? largest_text : largest_kept))
+      return content_without(name, file, scratch_.path().native());
     const std::string bytes = cleaned(read_file(file, largest_text));
     return content_of(name, is_named_text ? normalised(bytes) : bytes);
   }

@@ -61,11 +61,20 @@ fs::path find_program(const Program& program) {
                   name));
 }
 
+void require_runnable(const fs::path& file) {
+  const std::string name = file.lexically_normal();
+  if (!fs::is_regular_file(file)) throw UsageError(fmt::format("there is no program '{}'", name));
+  std::string start(256, '\0');
+  std::ifstream(file).getline(start.data(), std::ssize(start));
+  start.resize(start.find('\0'));
+  if (start.starts_with("#!") && start.ends_with('\r'))
+    throw UsageError(
+        fmt::format("the script '{}' cannot run with CRLF line ends; save it with LF", name));
+}
+
 /// A command is gone too soon to be looked at, so the loader is asked what it would load.
 Snapshot snapshot_of_command(Program program) {
   const fs::path file = find_program(program);
-  if (!fs::is_regular_file(file))
-    throw UsageError(fmt::format("there is no program '{}'", file.lexically_normal().string()));
   std::vector<LoadedFile> files = *snapshot_of_file(file).files;
   if (!needed_libraries(file).empty()) {
     program.words = {"/usr/bin/ldd", file};
@@ -96,11 +105,22 @@ std::vector<fs::path> files_named(const fs::path& folder, const Words& patterns,
   return files;
 }
 
+/// The file that changes when this is written: itself, or a model folder's config.
+fs::path witness_of(const fs::path& path) {
+  std::error_code too_long;
+  return fs::is_directory(path, too_long) ? path / "config.json" : path;
+}
+
+std::string numbered(const std::string& name, std::size_t index) {
+  return index == 0 ? name : fmt::format("{}#{}", name, index + 1);
+}
+
 /// The files that a suite names, and those that its command's words turn out to be.
 struct NamedFiles {
   std::vector<fs::path> models;
   std::vector<fs::path> tokenizers;
   std::vector<fs::path> engine;
+  std::vector<fs::path> written;
 
   /// Gives what stands for the word among the parameters, where a file's place is no change.
   std::string sort_word(const GateSuite& suite, const std::string& option,
@@ -108,23 +128,29 @@ struct NamedFiles {
     const fs::path file = suite.program.folder / word;
     std::error_code too_long;
     if (word.empty() || !fs::exists(file, too_long)) return word;
-    const auto among = [&](std::vector<fs::path>& files, const char* placeholder) {
+    const auto among = [&](std::vector<fs::path>& files) {
       const auto is_it = [&](const fs::path& other) { return fs::equivalent(other, file); };
-      if (std::ranges::none_of(files, is_it)) files.push_back(file);
-      return placeholder;
+      const std::size_t index = std::ranges::find_if(files, is_it) - files.begin();
+      if (index == files.size()) files.push_back(file);
+      return index;
     };
+    const bool is_told = option == "-m" || option == "--model" || option == "--tokenizer";
+    if (!is_told && contains(written, witness_of(file))) return word;
     const std::string name = lower_case(file.filename());
     const std::string end = fs::path(name).extension();
     constexpr std::array scripts = {".py", ".sh", ".js", ".jar", ".rb", ".lua"};
     constexpr std::array weights = {".gguf", ".safetensors", ".onnx", ".pt", ".pth", ".ggml"};
     const bool is_file = fs::is_regular_file(file);
-    if (is_file && contains(scripts, end)) return among(engine, "{script}");
+    if (is_file && contains(scripts, end)) {
+      among(engine);
+      return "{script}";
+    }
     if (is_written(suite, file)) return word;
     if (option.starts_with("--tokenizer") || (is_file && name.starts_with("tokenizer")))
-      return among(tokenizers, "{tokenizer}");
+      return '{' + numbered("tokenizer", among(tokenizers)) + '}';
     if (fs::exists(file / "config.json") || option == "--model" ||
         (is_file && (option == "-m" || contains(weights, end) || name.starts_with("model."))))
-      return among(models, "{model}");
+      return '{' + numbered("model", among(models)) + '}';
     return word;
   }
 
@@ -154,15 +180,13 @@ std::string sort_arguments(const GateSuite& suite, NamedFiles& files) {
 
 void add_models(Settings& settings, const std::string& prefix, const std::vector<fs::path>& files) {
   for (std::size_t i = 0; i < files.size(); ++i) {
-    std::ranges::move(
-        facts_of_model(i == 0 ? prefix : fmt::format("{}#{}", prefix, i + 1), files[i]),
-        std::back_inserter(settings));
+    std::ranges::move(facts_of_model(numbered(prefix, i), files[i]), std::back_inserter(settings));
   }
 }
 
 void add_hashes(Settings& facts, const char* prefix, const std::vector<fs::path>& paths) {
   for (const fs::path& path : paths) {
-    const auto inside = fs::is_directory(path) ? matching_files(path, "**") : std::vector{path};
+    const auto inside = fs::is_directory(path) ? files_in(path) : std::vector{path};
     for (const fs::path& file : inside) {
       const fs::path name = file == path ? path.filename() : file;
       assign(facts, fmt::format("{}.{}.sha256", prefix, name.string()), hash_of(path / file));
@@ -170,22 +194,74 @@ void add_hashes(Settings& facts, const char* prefix, const std::vector<fs::path>
   }
 }
 
+void add_variables(const GateSuite& suite, NamedFiles& files, Facts& facts) {
+  for (const auto& [name, value] : suite.program.variables) {
+    std::error_code too_long;
+    const std::string lowered = lower_case(name);
+    const bool is_model = lowered.ends_with("model") || lowered.ends_with("model_path") ||
+                          lowered.ends_with("model_dir");
+    const std::string word = is_model || fs::is_regular_file(suite.program.folder / value, too_long)
+                                 ? files.sort_word(suite, is_model ? "--model" : "", value)
+                                 : value;
+    // A search path says where a build or a library lies.
+    const bool is_search_path = name.ends_with("PATH") && !is_model && !word.starts_with('{');
+    (is_search_path ? facts.build : facts.settings).push_back({"env." + name, word});
+  }
+}
+
+/// The model that a server on this machine says it has loaded, however it was told to.
+Settings served_model(const Server& server, const Settings& known) {
+  const Setting* told = find_named(server.facts(), "server.model.path");
+  const bool is_path = told != nullptr;
+  if (!is_path) told = find_named(server.facts(), "server.model");
+  if (told == nullptr || !server.is_on_this_machine()) return {};
+  std::error_code unseen;
+  fs::path path = told->value;
+  if (server.id() != 0)
+    path = fs::read_symlink(fmt::format("/proc/{}/cwd", server.id()), unseen) / path;
+  const fs::path witness = witness_of(path);
+  if (!path.is_absolute() || !fs::is_regular_file(witness, unseen) ||
+      access(witness.c_str(), R_OK) != 0 || (!is_path && has_model(known)))
+    return {};
+  const Settings own = facts_of_model("model", path);
+  const auto is_known = [&](const Setting& fact) {
+    const Setting* other = find_named(known, fact.name);
+    return fact.name == "model.path" || (other != nullptr && other->value == fact.value);
+  };
+  if (std::ranges::all_of(own, is_known)) return {};
+  return has_model(known) ? facts_of_model("model.served", path) : own;
+}
+
 }  // namespace
 
-Facts facts_of_engine(const Gate& gate, const GateSuite& suite) {
+bool has_model(const Settings& settings) { return find_named(settings, "model.path") != nullptr; }
+
+std::map<fs::path, std::string> stamps_of_words(const GateSuite& suite) {
+  Words words = suite.program.words;
+  for (const Setting& variable : suite.program.variables) words.push_back(variable.value);
+  std::map<fs::path, std::string> stamps;
+  for (const std::string& word : words) {
+    for (const std::string& name : {word, word.substr(word.find('=') + 1)}) {
+      const fs::path file = witness_of(suite.program.folder / name);
+      stamps[file] = stamp_of(file);
+    }
+  }
+  return stamps;
+}
+
+Facts facts_of_engine(const Gate& gate, const GateSuite& suite,
+                      const std::vector<fs::path>& written) {
   Facts facts{{{"kind", std::string(name_of(suite.kind))}}, {{"opdiff", own_identity().version}}};
   NamedFiles files{files_named(gate.folder, suite.models, "model"),
                    files_named(gate.folder, suite.tokenizers, "tokenizer"),
-                   files_named(gate.folder, suite.engine, "engine")};
+                   files_named(gate.folder, suite.engine, "engine"), written};
   if (!suite.program.words.empty()) {
+    require_runnable(find_program(suite.program_with({})));
     facts.settings.push_back({"arguments", sort_arguments(suite, files)});
     add_host(facts);
   }
   if (!suite.threads.empty()) facts.settings.push_back({"threads", suite.threads});
-  for (const auto& [name, value] : suite.program.variables) {
-    // A search path says where a build or a library lies.
-    (name.ends_with("PATH") ? facts.build : facts.settings).push_back({"env." + name, value});
-  }
+  add_variables(suite, files, facts);
   for (const auto& [name, value] : suite.metadata)
     facts.settings.push_back({"metadata." + name, value});
   for (const auto& [name, value] : entries_of(suite.parameters))
@@ -202,17 +278,19 @@ Facts facts_of_engine(const Gate& gate, const GateSuite& suite) {
   return facts;
 }
 
-Facts facts_of_server(const GateSuite& suite, const Server& server) {
-  Facts facts;
-  // A server that is started here is told its model by words that are recorded already.
-  const bool knows_files = !suite.models.empty() || server.id() != 0;
+Facts facts_of_server(const Server& server, const Settings& known) {
+  Facts facts{served_model(server, known)};
+  // A model that is called by its file's name is known by its hash, and may be renamed.
+  const auto is_hashed = [&](const fs::path& id) {
+    const auto is_it = [&](const Setting& fact) {
+      return fact.name.starts_with("model") && fact.name.ends_with(".path") &&
+             fact.value == id.filename();
+    };
+    return std::ranges::any_of(known, is_it) || std::ranges::any_of(facts.settings, is_it);
+  };
   for (const auto& [name, value] : server.facts()) {
-    if (name == "server.model.path") {
-      std::error_code unseen;
-      if (!knows_files && server.is_on_this_machine() && fs::path(value).is_absolute() &&
-          fs::is_regular_file(value, unseen) && access(value.c_str(), R_OK) == 0)
-        add_models(facts.settings, "model", {value});
-    } else if (name == "server.model" && knows_files && suite.server.model_name.empty()) {
+    if (name == "server.model.path") continue;
+    if (name == "server.model" && is_hashed(value)) {
       facts.build.push_back({name, fs::path(value).filename()});
     } else if (name.starts_with("server.model")) {
       facts.settings.push_back({name, value});

@@ -6,11 +6,18 @@
 
 namespace opdiff::gate {
 
-/// All that is known before its engine runs. Throws `UsageError` if a named file is missing.
-Facts facts_of_engine(const Gate& gate, const GateSuite& suite);
+/// All that is known before its engine runs. Throws `UsageError` if a named file is missing. The
+/// files in `written` are the command's outputs, though their names may be those of models.
+Facts facts_of_engine(const Gate& gate, const GateSuite& suite,
+                      const std::vector<fs::path>& written = {});
 
-/// What a server says of itself, and what it has loaded.
-Facts facts_of_server(const GateSuite& suite, const Server& server);
+/// The stamp of each file that a word or a variable of the command may name.
+std::map<fs::path, std::string> stamps_of_words(const GateSuite& suite);
+
+/// What a server says of itself, and what it has loaded, beyond the settings that are `known`.
+Facts facts_of_server(const Server& server, const Settings& known);
+
+bool has_model(const Settings& settings);
 
 /// Of an operator suite, before its sections are added.
 Facts facts_of_operators(const GateSuite& suite);

@@ -71,7 +71,7 @@ void read_cases(TomlTable& table, const Gate& gate, GateSuite& suite) {
           gate.folder, fs::is_directory(gate.folder / pattern) ? pattern + "/*" : pattern);
       std::erase_if(files, [&](const fs::path& file) {
         return is_within(gate.folder / file, gate.baseline) ||
-               is_within(gate.folder / file, gate.history) ||
+               (is_within(gate.folder / file, gate.history) && !fs::is_empty(gate.history)) ||
                is_within(gate.folder / file, gate.file);
       });
       if (files.empty()) suite.idle_patterns.push_back(pattern);
@@ -124,21 +124,6 @@ void read_engine(TomlTable& table, const Gate& gate, GateSuite& suite) {
   if (const std::string route = table.text("endpoint"); !route.empty())
     suite.route = parse_route(lower_case(route));
   suite.parameters = table.json("parameters");
-}
-
-/// A misspelt one would be passed on as it is, and every case would then give the same output.
-void check_placeholders(const GateSuite& suite) {
-  const Program program = suite.program_with({});
-  for (const char* name : {"model", "tokenizer", "threads"}) {
-    if (mentions(program, fmt::format("{{{}}}", name)))
-      throw UsageError(fmt::format("{{{0}}} is used, but the suite has no {0}", name));
-  }
-  if (mentions(program, "{input}") || mentions(program, "{text}")) return;
-  for (const std::string& word : program.words) {
-    if (suite.kind == SuiteKind::command && word.size() > 2 && word.starts_with('{') &&
-        word.find_first_of("}$ \":") == word.size() - 1)
-      choose("placeholder", word, {"{input}", "{text}", "{case}", "{output}"});
-  }
 }
 
 GateSuite read_suite(TomlTable& table, const Gate& gate) {
@@ -258,13 +243,30 @@ double parse_duration(std::string_view name, std::string_view text) {
 }
 
 Program GateSuite::program_with(Settings more) const {
-  if (!models.empty()) more.push_back({"model", models[0]});
-  if (!tokenizers.empty()) more.push_back({"tokenizer", tokenizers[0]});
+  const auto first = [&](const std::string& pattern) {
+    const std::vector<fs::path> found = matching_files(program.folder, pattern);
+    if (found.empty() || fs::exists(program.folder / pattern)) return pattern;
+    return found[0].string();
+  };
+  if (!models.empty()) more.push_back({"model", first(models[0])});
+  if (!tokenizers.empty()) more.push_back({"tokenizer", first(tokenizers[0])});
   if (!threads.empty()) more.push_back({"threads", threads});
   Program result = program;
   for (std::string& word : result.words) word = filled(word, more);
   for (Setting& variable : result.variables) variable.value = filled(variable.value, more);
   return result;
+}
+
+ServerRequest GateSuite::request_for(const std::string& case_name) const {
+  ServerRequest result = read_request(program.folder / case_name, route, parameters);
+  result.seconds = seconds;
+  return result;
+}
+
+ServerSpec GateSuite::server_with_launch() const {
+  ServerSpec spec = server;
+  spec.launch = program_with({});
+  return spec;
 }
 
 bool GateSuite::writes_in_place() const {
@@ -298,16 +300,6 @@ std::string toml_string(std::string_view text) {
   stream << toml::toml_formatter(toml::value<std::string>(std::string(text)),
                                  toml::format_flags::allow_unicode_strings);
   return stream.str();
-}
-
-std::vector<std::string> files_of(const Options& options) {
-  const Gate gate = read_gate(options);
-  std::vector<std::string> files = {gate.file, gate.baseline, gate.history};
-  for (const GateSuite& suite : gate.suites) {
-    for (const CaseFile& one : suite.cases) files.push_back(gate.folder / one.name);
-    for (const std::string& model : suite.models) files.push_back(gate.folder / model);
-  }
-  return files;
 }
 
 }  // namespace opdiff::gate

@@ -52,6 +52,9 @@ struct GateSuite {
 
   /// The program with {model}, {tokenizer}, {threads} and `more` filled in.
   [[nodiscard]] Program program_with(Settings more) const;
+  /// Of a server suite. Throws `UsageError` for a case that is no request.
+  [[nodiscard]] ServerRequest request_for(const std::string& case_name) const;
+  [[nodiscard]] ServerSpec server_with_launch() const;
   /// Whether it writes files to a place that another run could write to as well.
   [[nodiscard]] bool writes_in_place() const;
 };
@@ -73,6 +76,9 @@ struct Gate {
 Gate read_gate(const Options& options);
 /// The same for the text that the file has, or is about to have.
 Gate parse_gate(const Options& options, std::string text);
+
+/// Throws `UsageError` for one that is misspelt, or that the suite has no value for.
+void check_placeholders(const GateSuite& suite);
 
 /// As a TOML string.
 std::string toml_string(std::string_view text);

@@ -1,9 +1,11 @@
 #include <opdiff/jobs/gate/folder.h>
 
 #include <opdiff/core/errors.h>
+#include <opdiff/core/lists.h>
 
 #include <fmt/format.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -27,7 +29,23 @@ void flush(const fs::path& path) {
 struct Search {
   fs::path folder;
   std::vector<std::string> steps;
+  int flags;
   std::set<fs::path> found;
+
+  [[nodiscard]] bool matches(const std::string& wanted, const fs::path& name) const {
+    const std::string lowered = name.stem().string() + lower_case(name.extension());
+    return fnmatch(wanted.c_str(), name.c_str(), flags) == 0 ||
+           fnmatch(wanted.c_str(), lowered.c_str(), flags) == 0;
+  }
+
+  /// Whether it is a link to a folder that holds some part of the way there.
+  [[nodiscard]] bool leads_back(const fs::path& way, const fs::directory_entry& entry) const {
+    if (!entry.is_symlink()) return false;
+    for (fs::path part = way; part.has_relative_path(); part = part.parent_path()) {
+      if (is_within(folder / part, entry)) return true;
+    }
+    return way.is_relative() && is_within(folder, entry);
+  }
 
   void walk(const fs::path& way, std::size_t step) {
     const fs::path place = folder / way;
@@ -44,9 +62,9 @@ struct Search {
     if (wanted == "**") walk(way, step + 1);
     for (const fs::directory_entry& entry : fs::directory_iterator(place)) {
       const fs::path name = entry.path().filename();
-      if (fnmatch(wanted.c_str(), name.c_str(), FNM_PERIOD) != 0) continue;
+      if (!matches(wanted, name)) continue;
       if (wanted != "**") walk(way / name, step + 1);
-      if (wanted == "**" && entry.is_directory() && !entry.is_symlink()) walk(way / name, step);
+      if (wanted == "**" && entry.is_directory() && !leads_back(way, entry)) walk(way / name, step);
     }
   }
 };
@@ -75,11 +93,26 @@ ScratchFolder::~ScratchFolder() {
   fs::remove_all(path_, ignored);
 }
 
-std::vector<fs::path> matching_files(const fs::path& folder, const fs::path& pattern) {
-  Search search{folder, {pattern.begin(), pattern.end()}};
+std::vector<fs::path> matching_files(const fs::path& folder, const fs::path& pattern,
+                                     Hidden hidden) {
+  Search search{
+      folder, {pattern.begin(), pattern.end()}, hidden == Hidden::skipped ? FNM_PERIOD : 0};
   if (!search.steps.empty() && search.steps.back() == "**") search.steps.emplace_back("*");
   search.walk("", 0);
   return {search.found.begin(), search.found.end()};
+}
+
+std::vector<fs::path> files_in(const fs::path& folder) {
+  std::vector<fs::path> files = matching_files(folder, "**");
+  std::erase_if(
+      files, [](const fs::path& file) { return file.parent_path().filename() == "__pycache__"; });
+  return files;
+}
+
+std::string stamp_of(const fs::path& file) {
+  struct stat status{};
+  if (stat(file.c_str(), &status) != 0) return "";
+  return fmt::format("{}.{}", status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
 bool is_within(const fs::path& path, const fs::path& folder) {

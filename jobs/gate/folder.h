@@ -50,9 +50,18 @@ class ScratchFolder {
   fs::path path_;
 };
 
+enum class Hidden : std::uint8_t { skipped, matched };
+
 /// The regular files that match, in order, spelt as the pattern is: from `folder`, unless it is
-/// absolute. "**" is any number of folders. Wildcards pass over hidden files.
-std::vector<fs::path> matching_files(const fs::path& folder, const fs::path& pattern);
+/// absolute. "**" is any number of folders, linked ones too. "*.txt" also matches "A.TXT".
+std::vector<fs::path> matching_files(const fs::path& folder, const fs::path& pattern,
+                                     Hidden hidden = Hidden::skipped);
+
+/// All in a folder, but for what tools leave there: hidden files and Python's caches.
+std::vector<fs::path> files_in(const fs::path& folder);
+
+/// The time of a file's last change, which no program can set. Empty if it is missing.
+std::string stamp_of(const fs::path& file);
 
 /// Whether `path` is `folder`, or lies in it, once links are followed.
 bool is_within(const fs::path& path, const fs::path& folder);

@@ -29,7 +29,7 @@ struct Options {
   std::function<void(const std::string&)> on_progress;
 };
 
-/// The files and folders that no report may overwrite.
+/// The files and folders that no report may overwrite. Throws if the history is one of them.
 std::vector<std::string> files_of(const Options& options);
 
 Document check(const Options& options);
@@ -43,7 +43,8 @@ struct Drift {
   std::string hash;
   std::string reason;
   std::string impact;
-  std::string replaces;  ///< the baseline's hash, so that a new baseline ends it
+  std::string replaces;  ///< a hash of the case as it was recorded, so that a new recording ends it
+  bool has_lapsed = false;
 };
 
 /// Adds it to the gate file, with `replaces` from the baseline.

@@ -172,6 +172,15 @@ std::string this_host() {
   return name.data();
 }
 
+bool can_be_history(const fs::path& file) {
+  if (!fs::is_regular_file(file)) return true;
+  std::string start(4096, '\0');
+  start.resize(std::ifstream(file).read(start.data(), std::ssize(start)).gcount());
+  // A full disk may have cut the first line short.
+  const std::string head = fmt::format(R"({{"format":"{}")", format.name);
+  return head.starts_with(start) || replaced(start, " ", "").find(head) != std::string::npos;
+}
+
 Index read_history(const fs::path& file, const std::function<void(const Entry&)>& take) {
   Index unread = 0;
   if (!fs::is_regular_file(file)) return 0;

@@ -25,4 +25,7 @@ Index read_history(const fs::path& file, const std::function<void(const Entry&)>
 /// be written, the outcome gets a warning.
 void log_outcome(const Gate& gate, const std::string& label, GateOutcome& outcome);
 
+/// False for a file that holds something else.
+bool can_be_history(const fs::path& file);
+
 }  // namespace opdiff::gate

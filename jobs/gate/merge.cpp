@@ -80,7 +80,8 @@ GateOutcome outcome_of(const Json& json) {
                       parse_shard(shard)};
   for (const Json& drift : json.at("accepted")) {
     outcome.drifts.push_back({drift.at("case"), drift.at("hash"), drift.at("reason"),
-                              drift.at("impact"), drift.at("replaces")});
+                              drift.at("impact"), drift.at("replaces"),
+                              drift.value("lapsed", false)});
   }
   outcome.problems = json.at("problems").get<Words>();
   outcome.warnings = json.at("warnings").get<Words>();
@@ -117,11 +118,8 @@ void add_suite(SuiteOutcome& suite, const SuiteOutcome& more) {
 
 std::string json_of(const GateOutcome& outcome) {
   const auto json_of_drift = [](const Drift& drift) -> Json {
-    return {{"case", drift.case_name},
-            {"hash", drift.hash},
-            {"replaces", drift.replaces},
-            {"reason", drift.reason},
-            {"impact", drift.impact}};
+    return {{"case", drift.case_name},    {"hash", drift.hash},     {"replaces", drift.replaces},
+            {"lapsed", drift.has_lapsed}, {"reason", drift.reason}, {"impact", drift.impact}};
   };
   return json_text(format.with({{"action", outcome.action},
                                 {"verdict", name_of(outcome.verdict())},

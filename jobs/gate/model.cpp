@@ -130,7 +130,7 @@ Settings facts_of_model(const std::string& prefix, const fs::path& path) {
       assign(facts, fmt::format("{}.{}", name, key), value);
   };
   if (fs::is_directory(path)) {
-    for (const fs::path& file : matching_files(path, "**")) {
+    for (const fs::path& file : files_in(path)) {
       if (file.extension() != ".md") add(prefix + '/' + file.string(), path / file);
     }
     if (facts.size() == 1) throw UsageError(fmt::format("'{}' has no files", path.string()));

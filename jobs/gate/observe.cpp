@@ -10,6 +10,7 @@
 
 #include <set>
 #include <thread>
+#include <utility>
 
 namespace opdiff::gate {
 namespace {
@@ -50,8 +51,8 @@ std::string lane_of(const GateSuite& suite) {
 
 class Runner {
  public:
-  Runner(const Gate& gate, const Options& options, const Again& again)
-      : gate_(gate), options_(options), again_(again) {}
+  Runner(const Gate& gate, const Options& options, const Again& again, Second second)
+      : gate_(gate), options_(options), again_(again), second_(second) {}
 
   std::vector<SuiteRun> run() {
     std::vector<SuiteRun> runs;
@@ -82,6 +83,7 @@ class Runner {
     std::string key;
     std::unique_ptr<Server> server;
     std::string trouble;  ///< why it could not be had
+    std::vector<ServerRequest> sent;
   };
 
   [[nodiscard]] bool is_named(const GateSuite& suite) const {
@@ -150,43 +152,69 @@ class Runner {
     const GateSuite& suite = *run.suite;
     tell(run, "hashing its files");
     api_key_in(suite.server.api_key_variable);
-    Facts& facts = run.facts.emplace(facts_of_engine(gate_, suite));
+    run.facts = facts_of_engine(gate_, suite);
     if (suite.kind == SuiteKind::command) {
-      run.has_all_facts = true;
-      run_cases(run, 2,
-                [&](const std::string& name) { return observe_command(gate_, suite, name); });
-      return;
+      run_command(run);
+    } else {
+      run_server(run, *run.facts, resident);
     }
-    std::map<std::string, ServerRequest> requests;
-    for (const auto& [name, attempts] : run.cases)
-      requests[name] = read_request(gate_.folder / name, suite.route, suite.parameters);
-    tell(run, "waiting for the server");
-    ServerSpec spec = suite.server;
-    spec.launch = suite.program_with({});
-    const std::string key = server_key(suite) + spec.model_name + spec.api_key_variable;
-    if (resident.key != key) {
-      resident.key = key;
-      resident.trouble.clear();
-      resident.server.reset();
-      try {
-        resident.server = std::make_unique<Server>(spec);
-      } catch (const UsageError& error) {
-        resident.trouble = error.what();
-      }
-    }
-    if (!resident.trouble.empty()) throw UsageError(resident.trouble);
-    add_facts(facts, facts_of_server(suite, *resident.server));
-    run.has_all_facts = true;
-    run_cases(run, 1, [&](const std::string& name) {
-      Observation seen = ask(*resident.server, requests[name], suite.seconds);
-      if (seen.is_engine_lost) resident.key.clear();
-      return seen;
-    });
   }
 
-  [[nodiscard]] Observation ask(const Server& server, ServerRequest request, double seconds) const {
+  void run_command(SuiteRun& run) {
+    const GateSuite& suite = *run.suite;
+    run.has_all_facts = true;
+    std::map<fs::path, std::string> before = stamps_of_words(suite);
+    run_cases(
+        run, 2, [&](const std::string& name) { return observe_command(gate_, suite, name); },
+        [] {});
+    std::vector<fs::path> written;
+    for (const auto& [file, stamp] : stamps_of_words(suite)) {
+      if (stamp != before[file]) written.push_back(file);
+    }
+    if (!written.empty()) run.facts = facts_of_engine(gate_, suite, written);
+  }
+
+  void start(const SuiteRun& run, Resident& resident) {
+    tell(run, "waiting for the server");
+    resident.trouble.clear();
+    resident.sent.clear();
+    resident.server.reset();
+    try {
+      resident.server = std::make_unique<Server>(run.suite->server_with_launch());
+    } catch (const UsageError& error) {
+      resident.trouble = error.what();
+      throw;
+    }
+  }
+
+  void run_server(SuiteRun& run, Facts& facts, Resident& resident) {
+    const GateSuite& suite = *run.suite;
+    std::map<std::string, ServerRequest> requests;
+    for (const auto& [name, attempts] : run.cases) requests[name] = suite.request_for(name);
+    const std::string key =
+        server_key(suite) + suite.server.model_name + suite.server.api_key_variable;
+    if (std::exchange(resident.key, key) != key) start(run, resident);
+    if (!resident.trouble.empty()) throw UsageError(resident.trouble);
+    add_facts(facts, facts_of_server(*resident.server, facts.settings));
+    run.has_all_facts = true;
+    const auto send = [&](const ServerRequest& request) {
+      Observation seen = ask(*resident.server, resident.sent.emplace_back(request));
+      if (seen.is_engine_lost) resident.key.clear();
+      return seen;
+    };
+    const std::vector<ServerRequest> of_earlier_suites = resident.sent;
+    const auto rewind = [&] {
+      start(run, resident);
+      for (const ServerRequest& request : of_earlier_suites) {
+        if (const Observation seen = send(request); seen.is_engine_lost)
+          throw UsageError(seen.error);
+      }
+    };
+    run_cases(run, 1, [&](const std::string& name) { return send(requests[name]); }, rewind);
+  }
+
+  [[nodiscard]] Observation ask(const Server& server, const ServerRequest& request) const {
     Observation seen{{content_of("input", gate_.secrets.hidden(request.body))}};
-    request.seconds = seconds;
     try {
       const Reply reply = server.send(request);
       for (const auto& [name, text] : reply.content) {
@@ -203,9 +231,11 @@ class Runner {
     return seen;
   }
 
-  /// It gives up once the engine has hung or died `patience` times in a row.
+  /// It gives up once the engine has hung or died `patience` times in a row. `rewind` brings it
+  /// back to where it was before the first case.
   void run_cases(SuiteRun& run, int patience,
-                 const std::function<Observation(const std::string&)>& run_case) {
+                 const std::function<Observation(const std::string&)>& run_case,
+                 const std::function<void()>& rewind) {
     int losses = 0;
     const auto attempt = [&](const std::string& name) {
       if (losses >= patience) throw UsageError("the engine hung or died, so the rest was not run");
@@ -215,11 +245,22 @@ class Runner {
       return seen;
     };
     for (auto& [name, attempts] : run.cases) attempts = {true, attempt(name)};
-    // Backwards, so that an output that depends on the case before it shows.
-    for (auto entry = run.cases.rbegin(); entry != run.cases.rend(); ++entry) {
-      auto& [name, attempts] = *entry;
+    Words wanted;
+    for (const auto& [name, attempts] : run.cases) {
       if (attempts.first.error.empty() && again_(*run.suite, name, attempts.first))
-        attempts.second = attempt(name);
+        wanted.push_back(name);
+    }
+    if (second_ == Second::backwards || wanted.empty()) {
+      for (; !wanted.empty(); wanted.pop_back())
+        run.cases[wanted.back()].second = attempt(wanted.back());
+      return;
+    }
+    if (losses < patience) rewind();
+    for (auto& [name, attempts] : run.cases) {
+      if (name > wanted.back()) break;
+      if (attempts.first.is_engine_lost) continue;
+      Observation seen = attempt(name);
+      if (std::ranges::binary_search(wanted, name)) attempts.second = std::move(seen);
     }
   }
 
@@ -265,14 +306,16 @@ class Runner {
   const Gate& gate_;
   const Options& options_;
   const Again& again_;
+  Second second_;
   std::mutex mutex_;
 };
 
 }  // namespace
 
-std::vector<SuiteRun> observe(const Gate& gate, const Options& options, const Again& again) {
+std::vector<SuiteRun> observe(const Gate& gate, const Options& options, const Again& again,
+                              Second second) {
   check_selection(gate, options);
-  return Runner(gate, options, again).run();
+  return Runner(gate, options, again, second).run();
 }
 
 }  // namespace opdiff::gate

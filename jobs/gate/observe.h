@@ -38,8 +38,15 @@ struct SuiteRun {
 /// Whether a case is to be run a second time. It is called from several threads.
 using Again = std::function<bool(const GateSuite&, const std::string& name, const Observation&)>;
 
+/// How the cases of a command or a server run a second time.
+enum class Second : std::uint8_t {
+  unchanged,  ///< after all that came before them, and on a new server if it was started here
+  backwards,  ///< so that an output that depends on the case before it shows
+};
+
 /// One result for each of the gate's suites, with no secret in it.
-std::vector<SuiteRun> observe(const Gate& gate, const Options& options, const Again& again);
+std::vector<SuiteRun> observe(const Gate& gate, const Options& options, const Again& again,
+                              Second second);
 
 /// Throws `UsageError` if the input cannot be read, or the command cannot be started.
 Observation observe_command(const Gate& gate, const GateSuite& suite, const std::string& name);

@@ -2,6 +2,7 @@
 #include <opdiff/jobs/gate/outcome.h>
 
 #include <opdiff/core/lists.h>
+#include <opdiff/jobs/gate/median.h>
 #include <opdiff/jobs/gate/text.h>
 
 #include <fmt/format.h>
@@ -111,10 +112,12 @@ Part part_of(const GateOutcome& outcome, const SuiteOutcome& suite) {
               cause_of(suite.settings), suite.settings);
   add_changes("build", Verdict::passed, "it is a new build", suite.build_changes);
   const bool matters = contains(suite.cases, Answer::environment, &CaseOutcome::answer);
+  std::string advice = "it changed, and so did outputs; review them, and record a new baseline";
+  const auto is_library = [](const std::string& change) { return change.starts_with("library."); };
+  if (suite.kind != "operators" && std::ranges::any_of(suite.environment, is_library))
+    advice += ". If a library is a part of your own build, name it under engine in the gate file";
   add_changes("environment", matters ? Verdict::unjudged : Verdict::passed,
-              matters ? "it changed, and so did outputs; review them, and record a new baseline"
-                      : "it changed",
-              suite.environment);
+              matters ? advice : "it changed", suite.environment);
   if (suite.kind == "operators") {
     add_operator_checks(suite, part);
   } else {
@@ -144,7 +147,6 @@ Part overview_of(const GateOutcome& outcome) {
     for (const CaseOutcome& one : suite.cases) {
       if (one.seconds > 0) times.push_back(one.seconds);
     }
-    std::ranges::sort(times);
     Words counts = {counts_of([&](Answer answer) {
       return std::ranges::count(suite.cases, answer, &CaseOutcome::answer);
     })};
@@ -152,10 +154,9 @@ Part overview_of(const GateOutcome& outcome) {
     if (suite.other_shards > 0)
       counts.push_back(fmt::format("{} in other shards", suite.other_shards));
     std::erase(counts, "");
-    part.table.rows.push_back(
-        {suite.name, suite.kind,
-         times.empty() ? "" : fmt::format("{:.3g} s", times[times.size() / 2]),
-         joined(counts, ", ")});
+    part.table.rows.push_back({suite.name, suite.kind,
+                               times.empty() ? "" : fmt::format("{:.3g} s", median(times)),
+                               joined(counts, ", ")});
   }
   for (const std::string& problem : outcome.problems)
     part.checks.push_back(check_of_problem("gate", problem));
@@ -178,12 +179,10 @@ Part drifts_of(const GateOutcome& outcome) {
     for (const SuiteOutcome& suite : outcome.suites) {
       for (const CaseOutcome& one : suite.cases) {
         if (one.hash.empty() || suite.name + '/' + one.name != drift.case_name) continue;
-        const bool is_recorded = outcome.action == "record" && !outcome.baseline_hash.empty();
         state = one.hash == drift.hash ? "seen in this run" : "not seen in this run";
-        if ((is_recorded ? one.hash : one.baseline_hash) != drift.replaces)
-          state = "the baseline has moved on, so it no longer applies; remove it";
       }
     }
+    if (drift.has_lapsed) state = "the baseline has moved on, so it no longer applies; remove it";
     part.checks.push_back(
         {drift.case_name, Verdict::passed, state,
          fmt::format("reason: {}\nimpact: {}\nhash: {}\n", drift.reason, drift.impact, drift.hash),

@@ -1,6 +1,7 @@
 #include <opdiff/core/disk.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/jobs/gate/history.h>
+#include <opdiff/jobs/gate/median.h>
 
 #include <fmt/format.h>
 
@@ -50,11 +51,6 @@ class Usual {
     std::vector<double> lengths;
     std::vector<double> seconds;
   };
-
-  static double median(std::vector<double> values) {
-    std::ranges::sort(values);
-    return values[(values.size() - 1) / 2];
-  }
 
   /// An operator case's time is mostly that of its judge.
   template <class Visit>

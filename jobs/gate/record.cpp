@@ -1,5 +1,6 @@
 #include <opdiff/core/lists.h>
 #include <opdiff/jobs/gate/compare.h>
+#include <opdiff/jobs/gate/facts.h>
 #include <opdiff/jobs/gate/history.h>
 
 #include <fmt/format.h>
@@ -62,15 +63,18 @@ Document record(const Options& options, const std::string& reason) {
   }
   GateOutcome outcome{.action = "record", .drifts = gate.drifts};
   Baseline old = old_baseline(gate, kept, outcome);
+  for (Drift& drift : outcome.drifts)
+    drift.has_lapsed = drift.replaces != old.state_of(drift.case_name);
   // With --suite, even a suite that has left the gate file stays.
   for (const SuiteRecord& suite : options.suites.empty() ? Baseline().suites : old.suites) {
     if (!contains(options.suites, suite.name)) kept.push_back(suite.name);
   }
-  std::vector<SuiteRun> runs =
-      observe(gate, {.suites = options.suites, .on_progress = options.on_progress},
-              [](const GateSuite&, const std::string&, const Observation& seen) {
-                return seen.wrong.empty();
-              });
+  std::vector<SuiteRun> runs = observe(
+      gate, {.suites = options.suites, .on_progress = options.on_progress},
+      [](const GateSuite&, const std::string&, const Observation& seen) {
+        return seen.wrong.empty();
+      },
+      Second::backwards);
   std::erase_if(runs, [&](const SuiteRun& run) { return contains(kept, run.suite->name); });
   std::erase_if(old.suites, [&](const SuiteRecord& suite) { return contains(kept, suite.name); });
   outcome.suites = compare(runs, old, decide);
@@ -88,6 +92,15 @@ Document record(const Options& options, const std::string& reason) {
     std::ranges::transform(runs, std::back_inserter(suites), record_of);
     outcome.baseline_hash =
         write_baseline(gate.baseline, std::move(suites), kept, gate.secrets.hidden(reason));
+    for (const SuiteRun& run : runs) {
+      for (Drift& drift : outcome.drifts)
+        drift.has_lapsed |= drift.case_name.starts_with(run.suite->name + '/');
+      if (run.suite->kind == SuiteKind::operators || !run.facts || has_model(run.facts->settings))
+        continue;
+      outcome.warnings.push_back(
+          fmt::format("no model is hashed for '{}'; if it has one, name it with model = \"FILE\"",
+                      run.suite->name));
+    }
   }
   log_outcome(gate, options.label, outcome);
   return document_of(outcome);

@@ -14,14 +14,23 @@ namespace {
 
 bool continues_a_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
 
-/// "--eos-token" and "--max-tokens" name none.
-bool names_a_secret(std::string_view name) {
-  constexpr std::array ends = {"api_key",    "apikey",    "secret",     "secret_key",
-                               "password",   "hf_token",  "hub_token",  "access_token",
-                               "auth_token", "api_token", "access_key", "__token"};
-  const std::string plain = replaced(lower_case(std::string(name)), "-", "_");
-  return std::ranges::any_of(ends, [&](const char* end) { return plain.ends_with(end); }) ||
-         plain == "bearer";
+/// "--eos-token", "--max-tokens" and "--sort-key" name none.
+bool names_a_secret(const std::string& name) {
+  static const std::vector<std::string> nouns =
+      split("secret secrets password passwd credentials authorization bearer", " ");
+  static const std::vector<std::string> harmless = split(
+      "eos bos eot pad unk sep cls mask stop start end image special per first last "
+      "sort cache json input output text prompt label",
+      " ");
+  const std::vector<std::string> parts = split(lower_case(name), "-_.:");
+  if (parts.empty()) return false;
+  const std::string& last = parts.back();
+  if (contains(nouns, last)) return true;
+  // A bare "key" may be a word of a prompt.
+  if (last == lower_case(name) && (last == "key" || last == "keys" || last == "token"))
+    return false;
+  return (last == "key" || last == "keys" || last == "apikey" || last == "token") &&
+         (parts.size() == 1 || !contains(harmless, parts[parts.size() - 2]));
 }
 
 }  // namespace
@@ -119,17 +128,41 @@ void Secrets::add(const std::string& secret) {
   std::ranges::sort(secrets_, std::greater(), &std::string::size);
 }
 
-void Secrets::add_those_of(const Program& program) {
-  std::string before;
-  for (const std::string& word : program.words) {
+void Secrets::add_value(const std::string& name, const std::string& value) {
+  // Not the next option, a variable, a placeholder, or a token such as <|im_end|>.
+  if (!names_a_secret(name) || value.find_first_of("-${<") == 0 || lower_case(value) == "bearer")
+    return;
+  add(value);
+  for (const std::string& one : split(value, ", ")) add(one);
+}
+
+void Secrets::add_those_in(const std::vector<std::string>& words,
+                           const std::filesystem::path& folder) {
+  std::string name;
+  bool takes_more = false;
+  for (const std::string& word : words) {
     // A word may be a line for a shell, or a header.
     for (const std::string& piece : split(word, " =\"'")) {
-      if (names_a_secret(before) && !piece.starts_with('-') && !piece.starts_with('$')) add(piece);
-      before = piece;
+      std::error_code too_long;
+      takes_more = takes_more && piece.find_first_of("-{|;&<>") != 0 &&
+                   !std::filesystem::exists(folder / piece, too_long);
+      if (takes_more || piece.starts_with("sk-")) add(piece);
+      add_value(name, piece);
+      if (const std::size_t colon = piece.find(':'); colon != std::string::npos)
+        add_value(piece.substr(0, colon), piece.substr(colon + 1));
+      // vLLM's --api-key takes a list.
+      takes_more |= name.starts_with("--api") && names_a_secret(name) && !piece.starts_with('-');
+      if (lower_case(piece) != "basic") name = piece;
     }
   }
+}
+
+void Secrets::add_those_of(const Program& program) {
+  add_those_in(program.words, program.folder);
   for (const auto& [name, value] : program.variables) {
-    if (names_a_secret(name)) add(value);
+    if (names_a_secret('_' + name)) add(value);
+    add_value('_' + name, value);
+    add_those_in({value}, program.folder);
   }
 }
 

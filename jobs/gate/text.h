@@ -44,6 +44,9 @@ class Secrets {
   [[nodiscard]] std::string hidden(std::string text) const;
 
  private:
+  void add_value(const std::string& name, const std::string& value);
+  void add_those_in(const std::vector<std::string>& words, const std::filesystem::path& folder);
+
   std::vector<std::string> secrets_;
 };
 

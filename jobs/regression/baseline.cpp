@@ -49,7 +49,10 @@ Standing Baseline::standing_of(const Series& now) const {
   for (const auto& [name, seconds] : now.gauges) {
     if (before.gauges.contains(name)) gauges.push_back({name, seconds / before.gauges.at(name)});
   }
-  Comparison comparison = compare_moments(before.summary(), now.summary(), gauges, rules_);
+  Rules rules = rules_;
+  // No gauge sees a GPU's clock.
+  if (!now.device.empty() && now.device != "cpu") rules.drift = rules.drift.value_or(widest_drift);
+  Comparison comparison = compare_moments(before.summary(), now.summary(), gauges, rules);
   const std::string difference = before.device == now.device
                                      ? other_machine_
                                      : Change{"device", before.device, now.device}.text();

@@ -40,6 +40,18 @@ double student_share(Index freedom, double angle) {
 /// at one and not at the other. One busy core doubles the gauge that uses them all.
 bool is_busy(const Summary& moment) { return moment.disturbance > 1.4; }
 
+/// The factor by which load may have stretched these times. Load comes and goes, so steady
+/// repetitions on a machine with idle cores rule out much of it.
+double credible_stretch(const Summary& moment) {
+  return std::max(std::exp(50 * moment.spread), 1 + moment.load);
+}
+
+/// A machine on which enough repetitions agree closely is a steady one.
+double drift_between(const Summary& before, const Summary& after) {
+  if (std::min(before.freedom, after.freedom) < 4) return widest_drift;
+  return std::clamp(5 * std::max(before.spread, after.spread), 0.03, widest_drift);
+}
+
 /// `sampled` allows for chance alone. `ratio` is wider where the machine may have drifted, and a
 /// gain by the factor `drift` is then put down to the machine.
 Comparison decide(const Ratio& sampled, const Ratio& ratio, double drift, const Rules& rules) {
@@ -99,7 +111,13 @@ Summary summarise(std::span<const double> seconds) {
   double squares = 0;
   for (const double each : logs) squares += (each - mean) * (each - mean);
   const double spread = std::sqrt(squares / static_cast<double>(kept - 1));
-  return {centre, spread, spread / std::sqrt(kept), kept - 1};
+  return {
+      centre,
+      spread,
+      spread / std::sqrt(kept),
+      kept - 1,
+      1,
+      std::reduce(seconds.begin(), seconds.end()) / static_cast<double>(count) / std::exp(centre)};
 }
 
 Summary summarise(double mean, double deviation, Index repetitions) {
@@ -137,13 +155,16 @@ Comparison compare_moments(const Summary& before, const Summary& after,
   }
   Movement slowest;
   Movement quickest;
-  for (const Movement& gauge : gauges) {
+  for (Movement gauge : gauges) {
+    if (gauge.name == stretch_gauge)
+      gauge.ratio = std::clamp(gauge.ratio, 1 / credible_stretch(before), credible_stretch(after));
     if (gauge.ratio > slowest.ratio) slowest = gauge;
     if (gauge.ratio < quickest.ratio) quickest = gauge;
   }
   // A machine whose repetitions differ drifts by as much. A kernel may feel a change of load more
   // keenly than a gauge does: twice as much, if it is small.
-  const double unseen = (1 + rules.drift) * std::exp(std::max(before.spread, after.spread));
+  const double allowed = rules.drift.value_or(drift_between(before, after));
+  const double unseen = (1 + allowed) * std::exp(std::max(before.spread, after.spread));
   const auto drift = [&](double movement, const Summary& side) {
     const double factor = is_busy(side) ? std::max(movement, side.disturbance) : movement;
     return unseen * factor * std::min(factor, 1.5);
@@ -151,13 +172,23 @@ Comparison compare_moments(const Summary& before, const Summary& after,
   const Ratio sampled{value, value / width, value * width};
   const Ratio widened{value, sampled.low / drift(slowest.ratio, after),
                       sampled.high * drift(1 / quickest.ratio, before)};
-  Comparison result = decide(sampled, widened, unseen / quickest.ratio, rules);
+  Comparison result = decide(sampled, widened, unseen, rules);
   // A machine that has become quicker can hide a kernel that has become slower.
-  const bool may_hide = sampled.high / quickest.ratio > (1 + rules.margin) * (1 + rules.drift);
+  const bool may_hide = sampled.high / quickest.ratio > (1 + rules.margin) * (1 + allowed);
   if (result.speed == Speed::same && may_hide) result.speed = Speed::ambiguous;
+  // Trimming is for interruptions, which do not add half to the whole time.
+  if (result.speed != Speed::slower && after.tail > 1.5 * before.tail &&
+      value * after.tail > 1.5 * before.tail && value < 1 + rules.margin)
+    return {Speed::ambiguous, widened, "a few repetitions are far slower than the rest"};
   if (result.speed != Speed::ambiguous) return result;
   const Movement& most = slowest.ratio * quickest.ratio > 1 ? slowest : quickest;
-  if (std::abs(std::log(most.ratio)) > std::log1p(rules.drift)) {
+  const bool has_moved = std::abs(std::log(most.ratio)) > std::log1p(allowed);
+  if (has_moved && most.name == stretch_gauge) {
+    result.doubt = fmt::format(
+        "{} has moved, through the machine's load or the benchmark's own waiting or threads; "
+        "interleave the two builds to tell",
+        most.name);
+  } else if (has_moved) {
     result.doubt = fmt::format("the machine's load has changed: {} by {:+.0f}%", most.name,
                                100 * (most.ratio - 1));
   } else if (is_busy(before) || is_busy(after)) {

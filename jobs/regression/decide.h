@@ -4,6 +4,7 @@
 #include <opdiff/core/tensor.h>
 
 #include <limits>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -17,8 +18,9 @@ struct Rules {
   /// A change up to this share is no change. Two builds of one source can differ by a few percent,
   /// through where their code and data lie.
   double margin = 0.05;
-  /// What a machine may drift between two moments, beyond all that is seen to.
-  double drift = 0.10;
+  /// What a machine may drift between two moments, beyond all that is seen to. Unless it is given,
+  /// it follows from the spread of the repetitions.
+  std::optional<double> drift;
   /// The chance that any interval of a run misses its true ratio.
   double risk = 0.01;
   bool trusts_other_machines = false;
@@ -55,11 +57,19 @@ struct Summary {
   Index freedom = 0;  ///< 0 for a single repetition
   /// Of the gauge that was most disturbed meanwhile: its usual time over its best.
   double disturbance = 1;
+  double tail = 1;  ///< the mean of all repetitions, over the centre
+  double load = 0;  ///< the machine's load average for each core, where a file gives it
 };
 
 /// Yuen's trimmed mean, so that a few interrupted repetitions count for nothing.
 Summary summarise(std::span<const double> seconds);
 Summary summarise(double mean, double deviation, Index repetitions);
+
+/// The one gauge in another program's file. The benchmark's own waiting and threads move it too.
+constexpr std::string_view stretch_gauge = "real_time over cpu_time";
+
+/// The most that `Rules::drift` is taken to be.
+constexpr double widest_drift = 0.10;
 
 /// How something that should not have changed did: its new time over its old one.
 struct Movement {

@@ -59,6 +59,12 @@ Settings machine_in(const Json& context) {
   return machine;
 }
 
+double load_in(const Json& context) {
+  const Json loads = context.value("load_avg", Json::array());
+  if (!loads.is_array() || loads.empty() || !loads[0].is_number()) return 0;
+  return loads[0].get<double>() / std::max(context.value("num_cpus", 1.0), 1.0);
+}
+
 double seconds_in(const Json& row, const char* key) {
   const std::size_t unit =
       choose("time unit", row.value("time_unit", "ns"), {"s", "ms", "us", "ns"});
@@ -122,7 +128,7 @@ class Rows {
     }
     // A program that waits for a core takes longer by the clock, and no longer on the processor.
     if (!stretches_.empty() && !is_manual_)
-      series_.gauges["real_time over cpu_time"] = median(stretches_);
+      series_.gauges[std::string(stretch_gauge)] = median(stretches_);
     return series_;
   }
 
@@ -152,7 +158,8 @@ std::pair<std::string, std::string> name_in(const Json& row) {
 Results results_in(const Json& json) {
   if (!json.contains("benchmarks") || !json["benchmarks"].is_array())
     throw UsageError("it is not Google Benchmark's JSON: it has no list of benchmarks");
-  Results results{machine_in(json.value("context", Json::object()))};
+  const Json context = json.value("context", Json::object());
+  Results results{machine_in(context)};
   std::vector<Rows> all;
   // Two benchmarks may have one name, and are no repetitions of each other.
   std::map<std::string, std::map<std::pair<Index, Index>, std::size_t>> places;
@@ -172,7 +179,7 @@ Results results_in(const Json& json) {
     }
   }
   if (all.empty()) throw UsageError("it holds no benchmark");
-  for (Rows& rows : all) results.series.push_back(rows.finish());
+  for (Rows& rows : all) results.series.emplace_back(rows.finish()).load = load_in(context);
   return results;
 }
 
@@ -236,6 +243,7 @@ void add_rows(const Series& series, std::size_t family, Json& rows) {
 Summary Series::summary() const {
   Summary result = stated ? *stated : summarise(seconds);
   result.disturbance = disturbance;
+  result.load = load;
   return result;
 }
 

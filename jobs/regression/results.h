@@ -25,6 +25,7 @@ struct Series {
   /// Times of what should not change, taken beside it.
   std::map<std::string, double> gauges;
   double disturbance = 1;  ///< as a `Summary` has it
+  double load = 0;         ///< the same
   std::string device;
   Settings identity;  ///< of the file that holds the kernel
 

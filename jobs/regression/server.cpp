@@ -45,13 +45,11 @@ Service load_server(const Server& server, const std::vector<ServerRequest>& requ
   return service;
 }
 
-std::vector<ServerRequest> requests_of(const Gate& gate, const GateSuite& suite) {
+std::vector<ServerRequest> requests_of(const GateSuite& suite) {
   if (suite.cases.empty()) throw UsageError(fmt::format("the suite '{}' has no cases", suite.name));
   std::vector<ServerRequest> requests;
-  for (const CaseFile& file : suite.cases) {
-    requests.push_back(read_request(gate.folder / file.name, suite.route, suite.parameters));
-    requests.back().seconds = suite.seconds;
-  }
+  requests.reserve(suite.cases.size());
+  for (const CaseFile& file : suite.cases) requests.push_back(suite.request_for(file.name));
   return requests;
 }
 
@@ -60,11 +58,9 @@ Part bench_suite(const Gate& gate, const GateSuite& suite,
                  const std::vector<ServerRequest>& requests, const Load& load, Json& figures) {
   Part part{suite.name};
   const Index count = load.requests_for(std::ssize(requests));
-  ServerSpec spec = suite.server;
-  spec.launch = suite.program_with({});
   Service service;
   try {
-    const Server server(spec);
+    const Server server(suite.server_with_launch());
     load_server(server, requests, load.clients,
                 load.clients);  // the first answers load the weights
     service = load_server(server, requests, count, load.clients);
@@ -114,7 +110,7 @@ Document bench_server(const Options& options, const Load& load) {
         !(options.suites.empty() || contains(options.suites, suite.name)))
       continue;
     suites.push_back(&suite);
-    requests.push_back(requests_of(gate, suite));
+    requests.push_back(requests_of(suite));
   }
   if (suites.empty())
     throw UsageError(fmt::format("'{}' has no suite with a server", options.file));

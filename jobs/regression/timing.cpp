@@ -38,9 +38,4 @@ Index calls_per_sample(double seconds_each) {
   return static_cast<Index>(std::clamp(std::ceil(seconds / seconds_each), 1.0, 100.0));
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 }  // namespace opdiff

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <opdiff/check/operators.h>
+#include <opdiff/jobs/gate/median.h>
 #include <opdiff/targets/target.h>
 
 namespace opdiff {
@@ -21,8 +22,5 @@ double warm_up(const Timer& timer, Cache cache);
 /// The calls that make up one sample: enough to be timed well, yet so few that most samples escape
 /// the scheduler's interruptions.
 Index calls_per_sample(double seconds_each);
-
-/// Of a list that is not empty.
-double median(std::vector<double> values);
 
 }  // namespace opdiff

@@ -50,7 +50,8 @@ def serve(folder, port=0):
             elif self.path == "/v1/models":
                 self.reply(200, {"data": [{"id": m, "owned_by": mode.get("kind")} for m in models]})
             elif self.path == "/props":
-                self.reply(mode.get("props", 404), {})
+                props = {"model_path": mode["path"]} if "path" in mode else {}
+                self.reply(mode.get("props", 404), props)
             else:
                 self.reply(404, {})
 
@@ -58,6 +59,8 @@ def serve(folder, port=0):
             mode = self.mode()
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             self.server.bodies.append(body)
+            if mode.get("leak") and self.server.bodies[-2:][0] != body:
+                mode["suffix"] = ", and what came before"
             given = self.headers.get("Authorization")
             if mode.get("die"):
                 print("out of memory", flush=True)

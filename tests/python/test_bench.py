@@ -43,8 +43,8 @@ def outcomes(entries):
     return [entry["outcome"] for entry in entries]
 
 
-def rows(name, time, count=9, **more):
-    times = [time * (1 + 0.001 * i) for i in range(count)]
+def rows(name, time, count=9, step=0.001, **more):
+    times = [time * (1 + step * i) for i in range(count)]
     row = {"name": name, "run_name": name, "run_type": "iteration", "time_unit": "ns"}
     return [row | {"real_time": each, "cpu_time": each} | more for each in times]
 
@@ -68,9 +68,13 @@ def compare(bench, tmp_path):
         (rows("a", 1, time_unit="us"), 0, "same"),
         (rows("a", 500), 0, "faster"),
         (rows("a", 1.3e-3, time_unit="ms"), 1, "slower"),
-        (rows("a", 1100), 2, "ambiguous"),
+        (rows("a", 1070), 2, "ambiguous"),
+        (rows("a", 1100), 1, "slower"),
+        (rows("a", 1100, count=3), 2, "ambiguous"),
+        (rows("a", 1000, count=8) + rows("a", 100_000, count=2), 2, "ambiguous"),
         (rows("a", 3000, count=1), 2, "ambiguous"),
-        (rows("a", 3000, cpu_time=1000), 2, "ambiguous"),
+        (rows("a", 3000, cpu_time=1000), 1, "slower"),
+        (rows("a", 2000, step=0.02, cpu_time=1000), 2, "ambiguous"),
         (rows("a", 0), 2, "not timed"),
         (rows("a", 0, skipped=True, skip_message="no GPU"), 2, "not timed"),
         (rows("a", 0, error_occurred=True, error_message="broke"), 1, "failed"),
@@ -78,6 +82,13 @@ def compare(bench, tmp_path):
 )
 def test_files_get_each_verdict(compare, new, status, outcome):
     assert compare(rows("a", 1000), new)[:2] == (status, [outcome])
+
+
+def test_a_benchmark_that_no_longer_waits_is_not_the_same(compare):
+    assert compare(rows("a", 1000, cpu_time=100), rows("a", 100))[1] == ["faster"]
+    _, found, text = compare(rows("a", 200, step=0.02, cpu_time=100), rows("a", 100))
+    assert found == ["ambiguous"]
+    assert "own waiting" in text
 
 
 def test_what_one_side_lacks_is_no_pass(compare):
@@ -100,7 +111,8 @@ def test_a_rate_by_the_processors_time_gives_the_right_bytes(compare, tmp_path):
 
 
 def test_margin_and_drift_move_the_verdict(compare):
-    assert compare(rows("a", 100), rows("a", 110), "--drift", "0")[1] == ["slower"]
+    assert compare(rows("a", 100), rows("a", 107), "--drift", "0")[1] == ["slower"]
+    assert compare(rows("a", 100), rows("a", 110), "--drift", "10")[1] == ["ambiguous"]
     assert compare(rows("a", 100), rows("a", 110), "--margin", "15%")[1] == ["same"]
 
 

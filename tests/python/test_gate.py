@@ -189,7 +189,7 @@ def test_another_library_with_other_outputs_is_not_judged(tmp_path):
     library("volatile int one = 1; return one")
     gate.check(says="library.libanswer.sha256")
     library("return 2")
-    answers = gate.answers(status=2, says=["library.libanswer.sha256", "record a new baseline"])
+    answers = gate.answers(status=2, says=["library.libanswer.sha256", "new baseline", "engine in"])
     assert set(answers.values()) == {"environment"}
     gate.add('engine = "*.so"')
     gate.record()

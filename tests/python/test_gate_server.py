@@ -105,10 +105,33 @@ def test_the_key_reaches_the_server_and_no_file(gate):
 
 
 def test_a_key_in_a_command_stays_out_of_the_baseline(tmp_path):
-    words = '["./engine", "--api-key", "sk-in-a-word"]\nenv = { HF_TOKEN = "hf-in-a-variable" }'
-    gate = Gate(tmp_path, f"{HEAD}{SUITE}command = {words}\n", 'echo "$@" $HF_TOKEN')
+    words = ["./engine", "--api-key", "1-in-a-word", "2-in-a-word", "--key", "3-in-a-word"]
+    words += ["-H", "x-api-key: 4-in-a-word", "-H", "X-Token:5-in-a-word", "--eos-token", "ending"]
+    names = ["HF_TOKEN", "OPENAI_KEY", "LLAMA_API_KEYS"]
+    variables = "".join(f'env.{name} = "{name}-in-a-variable"\n' for name in names)
+    text = f"{HEAD}{SUITE}command = {json.dumps(words)}\n{variables}"
+    gate = Gate(tmp_path, text, 'echo "$@" $HF_TOKEN')
     gate.record()
     assert b"-in-a-" not in b"".join(gate.stored().values())
+    assert b"ending" in gate.stored()["suites/chat/metadata.json"]
+
+
+def test_a_started_server_tells_its_model(tmp_path):
+    gate = Gate(tmp_path, HEAD + SUITE + START)
+    gate.write("m.gguf", "1")
+    behave(gate, props=200, path="m.gguf")
+    gate.record()
+    gate.write("m.gguf", "2")
+    behave(gate, props=200, path="m.gguf", models=["huge"])
+    gate.check(status=1, says=["the model changed", "model.sha256", "tiny -> huge"])
+
+
+def test_a_leak_between_requests_is_confirmed(tmp_path):
+    suites = [SUITE.replace("chat", name).replace("*", name + ".*") + START for name in "ab"]
+    gate = Gate(tmp_path, HEAD + "".join(suites) + SUITE + START)
+    gate.record()
+    behave(gate, leak=True)
+    assert list(gate.answers(status=1).values()) == ["same", "changed", "changed", "changed"]
 
 
 def test_a_started_server_is_shared_and_then_ended(tmp_path):

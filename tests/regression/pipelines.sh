@@ -10,7 +10,7 @@ export OPDIFF_INCLUDE=$root/targets/plugin/include
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cp -rL "$root/examples/ci" "$work/project"
+cp -r "$root/examples/ci" "$work/project"
 cd "$work/project"
 commit() { git -c user.name=test -c user.email=test@example.org commit -q --allow-empty -am "$1"; }
 git init -q
