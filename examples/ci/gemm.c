@@ -1,15 +1,17 @@
 /* The project's kernel, as a plugin. */
 #include <opdiff/plugin.h>
 
-/* The kernel under test: one dot product for each element. */
+#include <string.h>
+
+/* The kernel under test. */
 static void sgemm(const opdiff_call* call, const float* a, const float* b, float* c) {
   const int64_t n = opdiff_size(call, "n");
   const int64_t k = opdiff_size(call, "k");
-  const int64_t count = opdiff_size(call, "m") * n;
-  for (int64_t at = 0; at < count; ++at) {
-    float sum = 0;
-    for (int64_t p = 0; p < k; ++p) sum += a[at / n * k + p] * b[p * n + at % n];
-    c[at] = sum;
+  for (int64_t rows = opdiff_size(call, "m"); rows > 0; --rows, a += k, c += n) {
+    memset(c, 0, n * sizeof *c);
+    for (int64_t p = 0; p < k; ++p) {
+      for (int64_t j = 0; j < n; ++j) c[j] += a[p] * b[p * n + j];
+    }
   }
 }
 

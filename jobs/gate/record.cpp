@@ -95,7 +95,8 @@ Document record(const Options& options, const std::string& reason) {
     for (const SuiteRun& run : runs) {
       for (Drift& drift : outcome.drifts)
         drift.has_lapsed |= drift.case_name.starts_with(run.suite->name + '/');
-      if (run.suite->kind == SuiteKind::operators || !run.facts || has_model(run.facts->settings))
+      if (run.suite->kind == SuiteKind::operators ||
+          has_model(run.facts.value_or(Facts()).settings))
         continue;
       outcome.warnings.push_back(
           fmt::format("no model is hashed for '{}'; if it has one, name it with model = \"FILE\"",
