@@ -11,6 +11,11 @@
 namespace opdiff::quality {
 namespace {
 
+constexpr auto losses =
+    "perplexity|ppl|loss|nll|bpb|wer|cer|ter|error|mse|rmse|mae|kl|kld|brier|fid|latency";
+constexpr auto gains =
+    "acc|accuracy|f1|em|match|bleu|chrf|rouge*|pass|mcc|auc|recall|precision|win|reward";
+
 bool is_among(const char* patterns, const std::string& name) {
   return name.size() < 100 &&
          fnmatch(fmt::format("@({})", patterns).c_str(), name.c_str(), FNM_EXTMATCH) == 0;
@@ -48,20 +53,34 @@ Side side_of(const std::string& heading) {
   return is_among("after|candidate|new", heading) ? Side::after : Side::unstated;
 }
 
+bool names_a_statistic(const std::string& label) {
+  return role_of(label) == Role::summary ||
+         is_among(
+             "@(mean|average|avg|median|min|max|minimum|maximum|std*|st._dev|st_dev|sd|sem|se|"
+             "variance|range)?(.)?(_*)|standard_@(dev|err)*|n|count",
+             label);
+}
+
+bool mentions_a_loss(const std::string& name) {
+  return std::ranges::any_of(split(name, "/_@"), std::bind_front(is_among, losses));
+}
+
 Better direction_of(const std::string& name) {
   std::vector<std::string> parts = split(name, "/");
   // A task may be named for anything, so the later parts count first.
   std::ranges::reverse(parts);
   for (const std::string& part : parts) {
-    const auto has = [&](const char* patterns) {
-      return std::ranges::any_of(split(part, "_@"),
-                                 [&](const std::string& word) { return is_among(patterns, word); });
-    };
-    if (part.starts_with("bits_per") ||
-        has("perplexity|ppl|loss|nll|bpb|wer|cer|ter|error|mse|rmse|mae|kl|kld|brier|fid|latency"))
-      return Better::lower;
-    if (has("acc|accuracy|f1|em|match|bleu|chrf|rouge*|pass|mcc|auc|recall|precision|win|reward"))
-      return Better::higher;
+    const std::vector<std::string> words = split(part, "_@");
+    const bool is_a_gain = std::ranges::any_of(words, std::bind_front(is_among, gains));
+    if (part.starts_with("bits_per")) return Better::lower;
+    if (!mentions_a_loss(part)) {
+      if (is_a_gain) return Better::higher;
+      continue;
+    }
+    // In "error detection", the loss is only what the task is about.
+    const bool ends_in_it = is_among(losses, words.back()) ||
+                            is_among("rate|ms|s|mean|avg|div*|p+([0-9])|+([0-9])", words.back());
+    return ends_in_it && !is_a_gain ? Better::lower : Better::unknown;
   }
   return Better::unknown;
 }

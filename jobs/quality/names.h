@@ -29,6 +29,9 @@ std::string plain_name(std::string_view text);
 Role role_of(const std::string& heading);
 Side side_of(const std::string& heading);
 Better direction_of(const std::string& name);
+bool mentions_a_loss(const std::string& name);
+/// Such as the label of a row of means.
+bool names_a_statistic(const std::string& label);
 
 /// `name`, and then the parts of `text` between slashes or commas.
 std::string joined(const std::string& name, std::string_view text);

@@ -35,8 +35,11 @@ Scores parse_scores(const std::string& bytes, const std::string& source) {
     const std::string text = decoded(bytes);
     const std::size_t start = text.find_first_not_of(" \t\n");
     if (start == std::string::npos) throw UsageError("it is empty");
-    Scores scores =
-        text[start] == '{' || text[start] == '[' ? json_scores(text) : table_scores(text);
+    // A title may start with a word in brackets.
+    const bool is_json =
+        text[start] == '{' ||
+        (text[start] == '[' && std::isalpha(static_cast<unsigned char>(text[start + 1])) == 0);
+    Scores scores = is_json ? json_scores(text) : table_scores(text);
     if (scores.empty()) {
       throw UsageError(
           "it has no scores: they can be JSON, numbers alone, or a table with a header, parted by "

@@ -50,6 +50,9 @@ class Table {
   Scores scores(const Score& start) {
     Scores all;
     std::set<std::string> runs;
+    for (const Column& column : columns_) {
+      if (column.role == Role::run) require_runs_alike(column);
+    }
     std::vector<std::string> above(columns_.size());
     for (const Row& row : rows_) {
       Score common = start;
@@ -63,6 +66,9 @@ class Table {
         if (column.role == Role::run && !cell.empty()) run += cell + ' ';
       }
       const bool names_runs = contains(columns_, Role::run, &Column::role);
+      if (names_runs && run.empty() &&
+          std::ranges::any_of(row.cells, names_a_statistic, plain_name))
+        continue;
       if (names_runs && run.empty())
         throw UsageError(fmt::format("{} names no run; if it is a mean, label it so", row.place));
       if (names_runs &&
@@ -87,10 +93,24 @@ class Table {
         place < header_.cells.size() ? role_of(plain_name(header_.cells[place])) : Role::remark;
     const std::string label = plain_name(*first);
     if (row.filled() == 1 && !is_number(*first) && header_.filled() > 1)
-      return above <= Role::remark || contains(*first, ' ');
+      return above <= Role::remark || (place == 0 && contains(*first, ' '));
     if (label.ends_with("total") && role_of(label) == Role::summary) return true;
-    return above > Role::filter &&
-           (role_of(label) == Role::summary || label.starts_with("std") || label == "sd");
+    return above > Role::filter && names_a_statistic(label);
+  }
+
+  /// Among runs that are numbered, a label with no number is some statistic in other words.
+  void require_runs_alike(const Column& column) const {
+    const auto is_numbered = [&](const Row& row) {
+      const std::string& cell = row.cells[column.place];
+      return cell.substr(0, cell.find('(')).find_first_of("0123456789") != std::string::npos;
+    };
+    if (2 * std::ranges::count_if(rows_, is_numbered) < std::ssize(rows_)) return;
+    for (const Row& row : rows_) {
+      if (is_numbered(row) || row.cells[column.place].empty()) continue;
+      throw UsageError(fmt::format(
+          "{}: '{:.80}' is not numbered as the other runs are; number it, or remove the row",
+          row.place, row.cells[column.place]));
+    }
   }
 
   [[nodiscard]] Column column_at(std::size_t place) const {
@@ -146,7 +166,8 @@ class Table {
     if (side != Side::unstated) score.side = side;
     if (side == Side::unstated && column.role != Role::value)
       score.name = joined(score.name, column.heading);
-    if (column.heading.starts_with("score") && direction_of(score.name) == Better::unknown)
+    if (column.heading.starts_with("score") && direction_of(score.name) == Better::unknown &&
+        !mentions_a_loss(score.name))
       score.better = Better::higher;
     const std::optional<Number> number = number_in(cell);
     if (!number) {

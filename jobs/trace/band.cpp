@@ -101,7 +101,8 @@ Standing Band::next(const std::string& name, Index width, const Distance& error,
     standing.share = share;
     standing.test = test;
   };
-  heed(Test::typical, quantile(growths, 0.5) / (spare_ * limit));
+  standing.median_share = quantile(growths, 0.5) / (spare_ * limit);
+  heed(Test::typical, standing.median_share);
   heed(Test::quartile, quantile(growths, 0.75) / (spare_ * margins::quartile * limit));
   heed(Test::gain, error.shared_gain / (level * margins::gain * limit));
   standing.growth = standing.share * limit;

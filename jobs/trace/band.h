@@ -13,9 +13,10 @@ enum class Test : std::uint8_t { typical, quartile, gain, row, channel, non_fini
 
 /// A tensor's error against the band.
 struct Standing {
-  double inherited = 0;  ///< the noise that it was held to
-  double ceiling = 0;    ///< the top of the band, for its typical error
-  double share = 0;      ///< of its limit, in the test that comes nearest; above 1 is beyond
+  double inherited = 0;     ///< the noise that it was held to
+  double ceiling = 0;       ///< the top of the band, for its typical error
+  double share = 0;         ///< of its limit, in the test that comes nearest; above 1 is beyond
+  double median_share = 0;  ///< in the test of the median row alone
   Test test = Test::typical;
   Index row = 0;  ///< that stands out most
   /// For pooling over steps: the first three tests as multiples of the noise, before the limit that

@@ -68,6 +68,7 @@ class Comparer {
                                    pair.noise.stored->name));
     }
     each.noise = noise.typical;
+    each.is_as_noise = noise.typical == each.distance.typical && noise.worst() == each.worst;
   }
 
   void place_in_band(std::span<Observation> step, const std::vector<Distance>& noise) {
@@ -75,9 +76,8 @@ class Comparer {
     Band band(working,
               all_.noise ? narrower(all_.noise->precision, all_.precisions.reference) : working);
     bool has_noise = false;
-    // A step of one token reads the cache, where an earlier choice lives on.
-    const Shape shape = step.empty() ? Shape() : step[0].entry().shape;
-    has_chosen_ = has_chosen_ && shape.size() == 3 && shape[1] == 1;
+    Index tokens = 0;  // of the last choice
+    bool most_chose_alike = false;
     for (std::size_t i = 0; i < step.size(); ++i) {
       Observation& each = step[i];
       const Pair& pair = *each.site.pair;
@@ -91,11 +91,21 @@ class Comparer {
           each.standing = {.share = std::numeric_limits<double>::infinity(),
                            .test = Test::integers};
         has_chosen_ = has_chosen_ || (each.distance.differing > 0 && may_be_tipped);
+        tokens = pair.entry->shape.size() < 2 ? size : size / pair.entry->shape.back();
+        most_chose_alike = 3 * each.distance.differing <= tokens && tokens > 1;
         continue;
       }
-      each.standing = band.next(pair.entry->name, each.site.width, each.distance,
+      // Rows that are sorted by expert no longer line up, and their error is no noise to inherit.
+      const bool is_by_token = std::ssize(each.distance.rows) == tokens;
+      std::optional<Band> aside;
+      each.standing = (has_chosen_ && most_chose_alike && !is_by_token ? aside.emplace(band) : band)
+                          .next(pair.entry->name, each.site.width, each.distance,
                                 pair.noise ? &noise[i] : nullptr);
-      each.after_choice = has_chosen_;
+      const bool is_beyond_tipping =
+          most_chose_alike && is_by_token && each.standing.median_share > margins::beside_tipped;
+      each.after_choice = has_chosen_ && !is_beyond_tipping;
+      if (has_chosen_ && is_beyond_tipping && each.standing.test != Test::non_finite)
+        each.standing.test = Test::typical;
       has_noise = has_noise || each.worst > 0;
     }
   }
@@ -126,6 +136,12 @@ class Comparer {
       precisions.noise = margins::over_noise * each.noise.value_or(0);
     if (call == nullptr) {
       each.own = each.worst == 0 ? OwnVerdict{Guilt::cleared} : judge_sum(site, precisions);
+    } else if (const DType dtype = site.pair->target.dtype();
+               site.pair->target_entry->call && size_of(dtype) > 1 && !is_integer(dtype) &&
+               rounding_of(dtype) > rounding_of(precisions.working()) && each.worst > 0) {
+      each.own = {Guilt::guilty, Account{Kind::precision,
+                                         fmt::format("is computed in {}, where {} was stated",
+                                                     name_of(dtype), name_of(precisions.target))}};
     } else if (auto account = wrong_constant(site)) {
       each.own = {Guilt::guilty, std::move(account)};
     } else if (is_due || each.standing.share > near) {
@@ -203,10 +219,27 @@ void open_all(Comparison& all) {
     if (std::filesystem::equivalent(request.noise, request.target))
       throw UsageError("the noise run is the target, which would set its own tolerance");
   }
-  all.precisions = {all.reference.precision,
-                    stated.empty() ? all.target.precision : find_dtype(stated)};
   if (!all.mapping.order.empty()) impose_order(all.reference, all.mapping.order);
   all.alignment = align(all.reference, all.target, all.noise ? &*all.noise : nullptr, all.mapping);
+  std::set<const StoredTensor*> matched;
+  for (const AlignedStep& step : all.alignment.steps) {
+    for (const Pair& pair : step.pairs) {
+      if (pair.target)
+        matched.insert({pair.reference.stored, pair.target.stored, pair.noise.stored});
+    }
+  }
+  if (all.noise) all.noise->precision = precision_of(*all.noise, matched);
+  all.precisions = {precision_of(all.reference, matched),
+                    stated.empty() ? precision_of(all.target, matched) : find_dtype(stated)};
+}
+
+bool noise_is_the_target(const std::vector<Observation>& observations) {
+  const auto is_noisy = [](const Observation& each) {
+    return each.noise && each.distance.typical > 0;
+  };
+  return std::ranges::any_of(observations, is_noisy) &&
+         std::ranges::all_of(
+             observations, [](const Observation& each) { return !each.noise || each.is_as_noise; });
 }
 
 }  // namespace
@@ -223,6 +256,14 @@ Document compare_traces(const TraceRequest& request) {
   trace::open_all(all);
   trace::Comparer comparer(all);
   for (Index step = 0; step < std::ssize(all.alignment.steps); ++step) comparer.compare_step(step);
+  if (trace::noise_is_the_target(all.observations)) {
+    TraceRequest alone = request;
+    alone.noise.clear();
+    Document document = compare_traces(alone);
+    document.parts.push_back({.paragraphs = {"The noise run was not used: it equals the target, "
+                                             "which would set its own tolerance."}});
+    return document;
+  }
   trace::pool(all.observations);
   trace::explain(all);
   return trace::document_of(all);

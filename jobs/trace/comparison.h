@@ -15,6 +15,7 @@ struct Observation {
   Distance distance;  ///< its rows are dropped when the step ends
   double worst = 0;
   std::optional<double> noise;  ///< the noise run's typical error
+  bool is_as_noise = false;     ///< whether the noise run errs exactly as the target does
   Standing standing;
   OwnVerdict own;
   bool is_pooled = false;     ///< beyond the band only when all steps are taken together

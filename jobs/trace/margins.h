@@ -39,6 +39,10 @@ constexpr double most_unseen = 4;
 /// Beyond this typical error a tensor has little of the reference in it, however slowly it grew.
 constexpr double unrelated = 0.5;
 
+/// Tokens whose choice was tipped reach the others through attention, which may raise the median
+/// row to this many times its limit.
+constexpr double beside_tipped = 3;
+
 /// How far the target's past may raise the band above a noise run's. One that only perturbs the
 /// inputs lacks the roundings of every later step.
 constexpr double over_noise = 3;

@@ -67,10 +67,10 @@ int end_of(std::string_view name) {
     return std::ranges::any_of(
         words, [&](const char* word) { return lower.find(word) != std::string::npos; });
   };
-  if (has({"logits", "lm_head", "unembed"})) return 2;
+  if (has({"logits", "lm_head", "unembed", "embed_out", "classifier"}) || lower == "cls") return 2;
   if (has({"emb", "wte", "wpe", "input"})) return -1;
   if (has({"output", "head"}) && !has({"norm"})) return 2;
-  return has({"final", "last", "ln_f", "norm"}) ? 1 : 0;
+  return has({"final", "last", "ln_f", "norm", "_out"}) ? 1 : 0;
 }
 
 std::optional<Settings> match(std::string_view pattern, std::string_view name) {

@@ -130,29 +130,41 @@ void sift(Trace& trace, Step& step) {
   });
 }
 
-/// The narrowest stated format, unless most values fit a narrower one and so were widened to be
-/// saved. A few fit by chance, as the embeddings of a 16-bit checkpoint do.
-DType precision_of(const Trace& trace) {
+Tensor middle_of(const Entry& entry) {
+  const Index size = element_count(entry.shape);
+  const Index count = std::min<Index>(size, 1024);
+  return Elements({entry.stored, entry.shape}).read((size - count) / 2, count);
+}
+
+/// Masks and small integers fit any format.
+bool tells_nothing(const Tensor& part) {
+  return fits(part, DType::e4m3fn) || fits(part, DType::e5m2);
+}
+
+}  // namespace
+
+// A few tensors fit a narrower format by chance, as the embeddings of a 16-bit checkpoint do.
+DType precision_of(const Trace& trace, const std::set<const StoredTensor*>& among) {
   constexpr Index tensors = 15;
-  constexpr Index elements = 1024;
   DType stated = DType::fp64;
+  std::optional<DType> widest;
   std::vector<const Entry*> all;
   for (const Step& step : trace.steps) {
     for (const Entry& entry : step.entries) {
       const DType dtype = entry.stored->dtype.value_or(DType::int64);
-      if (entry.is_constant || is_integer(dtype)) continue;
+      if (entry.is_constant || is_integer(dtype) || !among.contains(entry.stored)) continue;
       all.push_back(&entry);
-      if (size_of(dtype) > 1) stated = narrower(stated, dtype);
+      if (size_of(dtype) == 1) continue;
+      widest = widest && narrower(*widest, dtype) == dtype ? widest : dtype;
+      if (narrower(stated, dtype) != stated && !tells_nothing(middle_of(entry))) stated = dtype;
     }
   }
+  stated = narrower(stated, widest.value_or(stated));
   std::map<DType, Index> votes;
   Index voters = 0;
   for (const Index i : all.empty() ? Shape() : evenly_spaced(std::ssize(all), tensors)) {
-    const Index size = element_count(all[i]->shape);
-    const Index count = std::min(size, elements);
-    const Tensor part = Elements({all[i]->stored, all[i]->shape}).read((size - count) / 2, count);
-    // Masks and small integers fit any format.
-    if (fits(part, DType::e4m3fn) || fits(part, DType::e5m2)) continue;
+    const Tensor part = middle_of(*all[i]);
+    if (tells_nothing(part)) continue;
     ++voters;
     for (const DType dtype : {DType::bf16, DType::fp16, DType::fp32})
       votes[dtype] += static_cast<Index>(fits(part, dtype));
@@ -162,8 +174,6 @@ DType precision_of(const Trace& trace) {
   }
   return stated;
 }
-
-}  // namespace
 
 double rounding_of(DType dtype) { return format_of(dtype).epsilon() / 2; }
 
@@ -194,7 +204,6 @@ Trace open_trace(const std::string& path) {
       for (const std::string& word : split(text, "[], \n"))
         tokens.push_back(parse_integer("a token", word, 0, std::numeric_limits<Index>::max()));
     }
-    trace.precision = precision_of(trace);
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("'{}': {}", path, error.what()));
   }

@@ -5,6 +5,8 @@
 #include <opdiff/fixtures/files/files.h>
 #include <opdiff/ops/case.h>
 
+#include <set>
+
 namespace opdiff::trace {
 
 /// The operator that made a tensor. Inputs and constants are roles, with the names of entries.
@@ -39,11 +41,15 @@ struct Trace {
   bool is_recorded = false;  ///< by one of opdiff's recorders
   bool is_ordered = false;   ///< if not, its order is that of the names
   std::vector<std::string> unreadable;
-  DType precision = DType::fp64;  ///< the narrowest that its tensors show
+  DType precision = DType::fp64;  ///< of a noise run
 };
 
 /// A file, or a folder of them. Throws `UsageError`, naming the file and the cause.
 Trace open_trace(const std::string& path);
+
+/// The narrowest format of those of its tensors, or a narrower one if most values fit that and so
+/// were widened to be saved.
+DType precision_of(const Trace& trace, const std::set<const StoredTensor*>& among);
 
 /// The steps of tensors that have nothing but names.
 void arrange_bare(Trace& trace);

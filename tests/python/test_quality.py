@@ -305,3 +305,28 @@ def test_the_example_in_the_docs(opdiff_command, tmp_path):
     (tmp_path / "scores.csv").write_text(scores)
     command = page.split("```sh\nopdiff ")[1].splitlines()[0]
     assert output in opdiff_command(*command.split()).stdout
+
+
+RUNS = "seed,acc\n1,0.712\n2,0.716\n3,0.710\n"
+
+
+@pytest.mark.parametrize(
+    "label", ["Standard deviation", "St. Dev.", "SEM", "n", "Mean (n=3)", "Mean score"]
+)
+def test_a_statistic_is_no_repeat(quality, label):
+    report = quality(f"[draft] results\n{RUNS}{label},0.003\n", RUNS, "--allow 2pp", 0)
+    assert report["metrics"][0]["before"] == report["metrics"][0]["after"]
+
+
+def test_a_row_that_may_be_no_repeat_is_refused(quality):
+    assert "'Mittelwert' is not numbered" in quality(RUNS + "Mittelwert,0.71\n", RUNS, "", 2)
+    table = "acc,f1\n0.7,0.5\n0.71,0.5\n0.72,0.5\n"
+    assert "'CUDA OOM' is not a score" in quality(table + ",CUDA OOM\n", table, "", 2)
+
+
+@pytest.mark.parametrize("start", ["error_detection_acc\n", "task,score\nerror_detection"])
+def test_a_task_about_errors_is_no_loss(quality, start):
+    def table(score):
+        return start + (f",{score}\n" if "," in start else f"{score}\n") * 3
+
+    quality(table(0.71), table(0.40), "--allow 1pp", 1)

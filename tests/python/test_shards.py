@@ -132,7 +132,8 @@ def test_a_shard_that_cannot_be_is_refused(opdiff_command, text):
 
 def test_a_gate_merges_too(opdiff_command, tmp_path):
     (tmp_path / "gate.toml").write_text(
-        'baseline = "b"\n[[suite]]\nname = "echo"\ncases = "*.prompt"\ncommand = ["cat", "{input}", "end"]\n'
+        'baseline = "b"\n[[suite]]\nname = "echo"\ncases = "*.prompt"\n'
+        'command = ["cat", "{input}", "end"]\n'
     )
     for name in ("1.prompt", "2.prompt", "3.prompt", "end"):
         (tmp_path / name).write_text(name)

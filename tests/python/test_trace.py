@@ -156,3 +156,36 @@ def test_recording_changes_nothing_and_leaves_nothing(llama, tmp_path):
     assert (tmp_path / "trace").read_bytes() == before
     with pytest.raises(opdiff.UsageError, match="nothing was recorded"):
         opdiff.record(llama).save(tmp_path / "empty")
+
+
+def test_a_tipped_choice_of_expert_hides_no_broken_expert(trace, tmp_path):
+    model = tiny("mixtral", num_local_experts=8, num_hidden_layers=4)
+    tokens = torch.randint(3, 100, (1, 1, 60), generator=torch.Generator().manual_seed(1))
+    right = record(model, tmp_path / "reference", tokens)
+    model = variant(model, torch.bfloat16)
+    sound = trace(right, record(model, tmp_path / "target", tokens))
+    assert layer_in(sound["not_compared"]["after_choices"][0]) <= 2
+    layers_of(model)[2].mlp.experts.down_proj.data.zero_()
+    report = trace(right, record(model, tmp_path / "target", tokens), status=1)
+    assert layer_in(report["first_divergence"]) == 2
+
+
+def test_a_call_below_the_stated_precision_diverges(llama, reference, trace, tmp_path):
+    model = variant(llama, torch.float32)
+    mlp = layers_of(model)[1].mlp.bfloat16()
+    mlp.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
+    mlp.register_forward_hook(lambda _, inputs, result: result.float())
+    target = record(model, tmp_path / "target", TOKENS)
+    first = trace(reference, target, "--precision", "fp32", status=1)["divergences"][0]
+    assert (layer_in(first["tensor"]), first["kind"]) == (1, "precision")
+
+
+def test_neither_a_narrow_mask_nor_a_copy_of_the_target_widens_the_band(trace, tmp_path):
+    layers = {f"layer{i}": torch.randn(20, 64, generator=torch.manual_seed(i)) for i in range(12)}
+    wrong = {**layers, "layer10": layers["layer10"] + 1e-3 * layers["layer0"]}
+    mask = {"mask": torch.ones(20, 20, dtype=torch.bfloat16)}
+    for name, tensors in (("r", layers | mask), ("t", wrong | mask), ("n", wrong | mask)):
+        save_file(tensors, tmp_path / f"{name}.safetensors")
+    for noise in ([], ["--noise", "n.safetensors"]):
+        report = trace("r.safetensors", "t.safetensors", *noise, status=1)
+        assert report["first_divergence"] == "layer10"
