@@ -11,7 +11,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # A fused multiply-add would make input bits depend on the processor, and a parent project's
 # -ffast-math would hide every NaN.
 set(cxx_options -fno-fast-math -ffp-contract=off -fno-math-errno -fno-semantic-interposition
-                -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+                -frecord-gcc-switches -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 raises these falsely inside its own headers.
   list(APPEND cxx_options -Wno-restrict -Wno-maybe-uninitialized)
