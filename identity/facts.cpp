@@ -9,8 +9,11 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/stat.h>
 
 #include <array>
+#include <ctime>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <set>
@@ -39,9 +42,34 @@ std::string hash_package(const LoadedFile& package) {
   return sha256(listing);
 }
 
+/// A framework loads gigabytes, so a large file's hash is kept between runs. Its change time, which
+/// no program can set back, is a part of the key.
+std::string hash_file(const LoadedFile& file) {
+  constexpr off_t large = 1 << 24;
+  const char* own = std::getenv("XDG_CACHE_HOME");
+  const char* home = std::getenv("HOME");
+  struct stat status{};
+  if ((own == nullptr && home == nullptr) || stat(file.path.c_str(), &status) != 0 ||
+      status.st_size < large || std::time(nullptr) - status.st_ctim.tv_sec < 2)
+    return sha256_of_file(file.path);
+  const fs::path kept =
+      (own != nullptr && *own == '/' ? fs::path(own)
+                                     : fs::path(home != nullptr ? home : "/") / ".cache") /
+      "opdiff/sha256-1" /
+      sha256(fmt::format("{} {} {} {}.{}", file.path, status.st_dev, file.stamp,
+                         status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
+  std::string hash;
+  if (std::ifstream(kept) >> hash && hash.size() == 64) return hash;
+  hash = sha256_of_file(file.path);
+  std::error_code read_only;
+  fs::create_directories(kept.parent_path(), read_only);
+  std::ofstream(kept) << hash;
+  return hash;
+}
+
 Settings read_facts(const LoadedFile& file) {
   if (fs::is_directory(file.path)) return {{"sha256", hash_package(file)}};
-  Settings facts = {{"sha256", sha256_of_file(file.path)}};
+  Settings facts = {{"sha256", hash_file(file)}};
   const ElfNotes notes = read_elf_notes(file.path);
   // Of a target, that something is unknown is worth saying.
   const auto add = [&](const char* name, const std::string& value) {

@@ -98,13 +98,17 @@ TEST(Moments, DoNotTakeDriftForAChange) {
     return compare_moments(machine.repeat(1, 50), machine.repeat(ratio, 50), gauges, {}).speed;
   };
   EXPECT_EQ(speed_at(1.01), Speed::same);
-  EXPECT_EQ(speed_at(1.1), Speed::ambiguous);
+  EXPECT_EQ(speed_at(1.07), Speed::ambiguous);
+  EXPECT_EQ(speed_at(1.1), Speed::slower);
+  EXPECT_EQ(
+      compare_moments(machine.repeat(1, 50), machine.repeat(1.1, 50), {}, {.drift = 0.1}).speed,
+      Speed::ambiguous);
   EXPECT_EQ(speed_at(1.2), Speed::slower);
   EXPECT_EQ(speed_at(0.7), Speed::faster);
   EXPECT_EQ(speed_at(1.8, {{"memory", 1.3}}), Speed::ambiguous);
   EXPECT_EQ(speed_at(3, {{"memory", 1.3}}), Speed::slower);
   EXPECT_EQ(speed_at(1.2, {{"memory", 0.5}}), Speed::slower);
-  EXPECT_EQ(speed_at(0.7, {{"memory", 0.7}}), Speed::same);
+  EXPECT_EQ(speed_at(0.7, {{"memory", 0.7}}), Speed::ambiguous);
   EXPECT_EQ(speed_at(1, {{"memory", 0.7}}), Speed::ambiguous);
 }
 

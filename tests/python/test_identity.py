@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import opdiff
@@ -25,6 +27,20 @@ def test_a_plugin_is_described_as_other_tools_see_it(opdiff_command, build_gemm,
     assert f"Build ID: {facts['target.build_id']}\n" in notes
     assert "-ffp-contract=off" in facts["target.flags"]
     assert "GCC" in facts["target.compiler"]
+
+
+def test_a_kept_hash_does_not_outlive_an_edit(opdiff_command, build_gemm, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    file = tmp_path / build_gemm("k.so")
+    code, times = file.read_bytes(), file.stat()
+    for filler in (b"a", b"b"):
+        file.write_bytes(code + filler * 2**24)
+        os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+        time.sleep(2.1 if filler == b"a" else 0)  # a file that has only just changed is not kept
+        for _ in range(2):
+            facts = report_on(opdiff_command, "k.so")["sections"][0]["identity"]
+            assert facts["target.sha256"] == hashlib.sha256(file.read_bytes()).hexdigest()
+        assert list((tmp_path / "cache").glob("opdiff/*/*"))
 
 
 def test_flags_that_were_not_recorded_are_unknown(opdiff_command, build_gemm):

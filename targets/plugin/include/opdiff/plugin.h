@@ -67,12 +67,12 @@ __attribute__((visibility("default"))) const opdiff_kernels* opdiff_plugin(void)
  * that is not defined expands to its name. */
 #define OPDIFF_TEXT(text) #text
 #define OPDIFF_SAW(macro) " " #macro "=" OPDIFF_TEXT(macro)
-#define OPDIFF_MACROS                                                                  \
-  OPDIFF_SAW(__OPTIMIZE__)                                                             \
-  OPDIFF_SAW(__FAST_MATH__)                                                            \
-  OPDIFF_SAW(__FINITE_MATH_ONLY__)                                                     \
+/* clang-format off */
+#define OPDIFF_MACROS \
+  OPDIFF_SAW(__OPTIMIZE__) OPDIFF_SAW(__FAST_MATH__) OPDIFF_SAW(__FINITE_MATH_ONLY__) \
   OPDIFF_SAW(__ASSOCIATIVE_MATH__) OPDIFF_SAW(__RECIPROCAL_MATH__) OPDIFF_SAW(__FMA__) \
-      OPDIFF_SAW(__AVX2__) OPDIFF_SAW(__AVX512F__) OPDIFF_SAW(NDEBUG)
+  OPDIFF_SAW(__AVX2__) OPDIFF_SAW(__AVX512F__) OPDIFF_SAW(NDEBUG)
+/* clang-format on */
 
 /* Defines it: OPDIFF_PLUGIN({"gemm path=fp32", my_gemm}, {"rope path=fp32 pairing=half", my_rope})
  */
