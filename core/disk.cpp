@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
 UsageError trouble(const char* action, const fs::path& file) {
-  return UsageError(fmt::format("cannot {} '{}': {}", action, file.string(), std::strerror(errno)));
+  return UsageError{fmt::format("cannot {} '{}': {}", action, file.string(), std::strerror(errno))};
 }
 
 }  // namespace

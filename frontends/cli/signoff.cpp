@@ -51,7 +51,7 @@ void add_calibrate(Command command) {
 
 Verdict sign(const Request& request, const std::vector<Budget>& budgets, Output output) {
   // Either half of a record is of little use without the other.
-  for (auto [own, other, extension] :
+  for (const auto& [own, other, extension] :
        {std::tuple(&output.json, output.html, ".json"), {&output.html, output.json, ".html"}}) {
     if (!own->empty() || other == "-") continue;
     *own = fs::path(other.empty() ? "signoff" : other).replace_extension(extension);

@@ -71,8 +71,9 @@ void require_same_build(const Piece& one, const Piece& another, std::vector<std:
 /// Each kind as the shard that saw the most of it tells it. What triggers it stays only if all
 /// agree.
 std::vector<Cause> merged_causes(std::vector<Piece> pieces) {
-  std::ranges::stable_sort(pieces, std::greater(),
-                           [](const Piece& piece) { return piece.section->count(Status::failed); });
+  std::ranges::sort(pieces, {}, [](const Piece& piece) {
+    return std::pair(-piece.section->count(Status::failed), *piece.file);
+  });
   std::vector<Cause> causes;
   for (const Piece& piece : pieces) {
     for (const Cause& cause : piece.section->causes) {
@@ -87,8 +88,8 @@ std::vector<Cause> merged_causes(std::vector<Piece> pieces) {
     }
   }
   // A shard with few failures may not have been able to name them.
-  std::ranges::stable_partition(
-      causes, [](const Cause& cause) { return cause.finding.kind != Kind::unexplained; });
+  if (causes.size() > 1 && causes[0].finding.kind == Kind::unexplained)
+    std::swap(causes[0], causes[1]);
   return causes;
 }
 

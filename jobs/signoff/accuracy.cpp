@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 namespace opdiff {
 namespace {
@@ -100,7 +101,8 @@ std::vector<ErrorTally::Entry> ErrorTally::entries() const {
     if (outputs[0].count < enough_elements) small += outputs[0];
   }
   if (small.norm > 0) all.push_back({small.relative(), "the small cases together"});
-  std::ranges::stable_sort(all, {}, &Entry::error);
+  std::ranges::sort(all, {},
+                    [](const Entry& entry) { return std::tie(entry.error, entry.case_text); });
   return all;
 }
 

@@ -99,8 +99,9 @@ Check check_budget(const std::vector<Budget>& budgets, std::vector<FamilyErrors>
           (budget.family.empty() && !family.budget && is_ordinary(family.family)))
         family.budget = budget.error;
     }
-    if (!family.budget || family.total / *family.budget <= closest) continue;
-    closest = family.total / *family.budget;
+    const double share = family.total / family.budget.value_or(1);
+    if (!family.budget || share <= closest) continue;
+    closest = share;
     worst = &family;
   }
   if (worst == nullptr)

@@ -118,6 +118,7 @@ TEST(Moments, AreNotAlikeForBeingEquallyBusy) {
   Summary after = machine.repeat(1.7, 50);
   before.disturbance = after.disturbance = 2;
   EXPECT_EQ(compare_moments(before, after, {}, {}).speed, Speed::ambiguous);
+  // NOLINTNEXTLINE(readability-suspicious-call-argument)
   EXPECT_EQ(compare_moments(after, before, {}, {}).speed, Speed::ambiguous);
   EXPECT_EQ(compare_moments(before, before, {}, {}).speed, Speed::same);
 }
