@@ -1,6 +1,7 @@
 #include <opdiff/ops/definition.h>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -6,6 +6,7 @@
 #include <opdiff/tolerance/sums.h>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

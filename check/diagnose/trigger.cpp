@@ -3,6 +3,7 @@
 #include <opdiff/core/lists.h>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

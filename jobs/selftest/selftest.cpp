@@ -5,6 +5,7 @@
 #include <opdiff/targets/registry.h>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

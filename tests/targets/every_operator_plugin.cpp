@@ -4,6 +4,7 @@
 #include <opdiff/targets/cpu/kernels.h>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <deque>
