@@ -16,6 +16,7 @@ dependencies:
   - hdf5
   - libarchive
   - libhwy
+  - libiconv
   - liblzf
   - nlohmann_json
   - onednn
