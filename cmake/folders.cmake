@@ -25,11 +25,15 @@ add_compile_definitions(EIGEN_DONT_PARALLELIZE "HWY_DISABLED_TARGETS=(HWY_SSSE3|
 # Once installed, the library has its worker and its modules beside it, in a folder of their own.
 set(OPDIFF_LIBRARY_FOLDER lib/opdiff)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+# That leaves out the compiler's own folders, and under conda all of the libraries are in one.
+if("$ENV{CONDA_PREFIX}/lib" IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES AND DEFINED ENV{CONDA_PREFIX})
+  list(APPEND CMAKE_INSTALL_RPATH $ENV{CONDA_PREFIX}/lib)
+endif()
 
 # Installs a binary into `folder`, from where it finds the library.
 function(opdiff_install target folder)
   file(RELATIVE_PATH way /${folder} /${OPDIFF_LIBRARY_FOLDER})
-  set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${way}")
+  set_property(TARGET ${target} PROPERTY INSTALL_RPATH "$ORIGIN/${way}" ${CMAKE_INSTALL_RPATH})
   install(TARGETS ${target} DESTINATION ${folder})
 endfunction()
 
