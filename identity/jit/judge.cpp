@@ -85,6 +85,12 @@ class Judge {
       return;
     }
     entry_.flags_are_known = true;
+    // Those are the flags that nvcc itself got, so a script around it must not add to them again.
+    if (!invocation().program.empty()) entry_.compiler_path = invocation().program;
+  }
+
+  [[nodiscard]] const Invocation& invocation() const {
+    return use_.compile != nullptr ? *use_.compile : use_.process.nvcc;
   }
 
   /// The kept files can still show an edit.
@@ -125,7 +131,7 @@ class Judge {
   Answer judge_nvcc(const Notify& notify) {
     if (entry_.binary.extension() != ".cubin") return unknown("only nvcc is asked what it reads");
     if (entry_.flags.empty() && !entry_.flags_are_known) return unknown(entry_.obstacle);
-    const Invocation& seen = use_.compile != nullptr ? *use_.compile : use_.process.nvcc;
+    const Invocation& seen = invocation();
     for (const char* name :
          {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH"})
       now_.implicit.push_back({name, value_of(seen.variables, name)});

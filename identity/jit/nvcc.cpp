@@ -104,10 +104,9 @@ Nvcc::Nvcc(const Entry& entry, const Invocation& seen) : variables_(seen.variabl
   for (const bool needs_same_file : {true, false}) {
     for (const fs::path& file : all) {
       program_ = file;
-      if (file == seen.program) return;
       std::error_code gone;
       if (needs_same_file && !fs::equivalent(file, entry.compiler_path, gone)) continue;
-      if (entry.release.empty() || release() == entry.release) return;
+      if (file == seen.program || entry.release.empty() || release() == entry.release) return;
     }
   }
   throw UsageError(fmt::format("there is no nvcc of {} to ask", entry.release));

@@ -89,7 +89,9 @@ def test_an_edit_of_an_untracked_header_is_named(project, layout):
     kernel = project.kernel(command, 0, NVCC_APPEND_FLAGS="-DUNUSED")
     assert (kernel["name"], kernel["cache"].lower()) == ("scale", layout)
     assert kernel["origin"] == "compiled now"
-    assert kernel["compiler"].startswith(f"{os.path.realpath(NVCC)}, release ")
+    compiler, release = kernel["compiler"].split(", ", 1)
+    assert Path(compiler).read_bytes().startswith(b"\x7fELF"), "nvcc itself, not a script around it"
+    assert release in subprocess.check_output([NVCC, "--version"], text=True)
     assert "--gpu-architecture=sm_90a" in kernel["flags"]
     assert kernel["implicit"]["NVCC_APPEND_FLAGS"] == "-DUNUSED"
     version = subprocess.check_output(["gcc", "-dumpfullversion"], text=True).strip()
@@ -126,6 +128,20 @@ def test_the_first_audit_tells_an_edit_from_a_touch(project, layout):
     assert "gives the same code" in kernel["message"]
     assert "-O3" in kernel["flags"]
     assert kernel["implicit"] == "unknown"
+
+
+@needs_nvcc
+def test_the_first_audit_asks_a_script_on_the_path_that_stands_for_nvcc(project):
+    script = project.folder / "bin/nvcc"
+    script.parent.mkdir()
+    script.write_text(f'#!/bin/sh\nexec {NVCC} -DFACTOR=7.f "$@"\n')
+    script.chmod(0o755)
+    project.variables["PATH"] = f"{script.parent}:{os.environ['PATH']}"
+    project.run(project.library())
+    edit(project.untracked, "#endif", "#endif\n#undef FACTOR\n#define FACTOR 3.f")
+    assert project.kernel(project.library(), 1)["changed_files"] == [str(project.untracked)]
+    edit(project.untracked, "\n#undef FACTOR\n#define FACTOR 3.f", "")
+    assert "gives the same code" in project.kernel(project.library(), 0)["message"]
 
 
 @needs_nvcc
