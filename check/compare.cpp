@@ -5,6 +5,7 @@
 #include <opdiff/check/judge.h>
 #include <opdiff/check/outputs.h>
 #include <opdiff/check/run.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/core/values.h>
@@ -66,6 +67,7 @@ std::string result_name(std::size_t index, std::size_t count) {
 }
 
 std::vector<Returned> returned_by(const TensorFunction& reference, const Tensors& inputs) {
+  const FloatMode restored;
   auto answer = reference(inputs);
   if (const auto* declined = std::get_if<Unsupported>(&answer))
     throw UsageError("the reference declines the inputs: " + declined->reason);
@@ -87,7 +89,7 @@ class Comparer {
     // The candidate goes first, or its results could lie in memory that holds the reference's.
     const GuardedCall call(signature_, inputs_, 0);
     TensorFunction::result_type answer;
-    attempt([&] { comparison_.candidate(GuardedCall(signature_, reversed(inputs_), 0).inputs()); });
+    warm_up();
     const std::optional<Finding> crash =
         attempt([&] { answer = comparison_.candidate(call.inputs()); });
     if (const auto* declined = std::get_if<Unsupported>(&answer)) {
@@ -114,6 +116,11 @@ class Comparer {
   }
 
  private:
+  void warm_up() const {
+    const GuardedCall call(signature_, reversed(inputs_), 0);
+    attempt([&] { comparison_.candidate(call.inputs()); });
+  }
+
   /// What a function returned, and the inputs that the reference writes into. A scalar gets an
   /// axis.
   [[nodiscard]] Tensors outputs_of(const std::vector<Returned>& results,
@@ -274,6 +281,7 @@ class Comparer {
 }  // namespace
 
 Report compare(const Comparison& comparison, const Tensors& inputs, const Path& path) {
+  const FloatMode mode;
   const Stopwatch stopwatch;
   CaseResult result = Comparer(comparison, inputs, path).judge();
   result.seconds = stopwatch.seconds();

@@ -1,5 +1,6 @@
 #include <opdiff/check/formula.h>
 
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/values.h>
 #include <opdiff/tolerance/measured.h>
@@ -148,6 +149,7 @@ Fixtures fixtures_for(const Definition& definition, const std::shared_ptr<const 
 
 Operator make_operator(std::string_view signature, const std::function<void(const Call&)>& in_fp64,
                        const std::function<void(const Call&)>& in_fp32) {
+  const FloatMode mode;
   const auto outline = std::make_shared<const Outline>(read_outline(signature));
   Outlined defaults{outline, outline->name, outline->summary,
                     std::vector<Index>(outline->sizes.size(), 1),
@@ -163,6 +165,7 @@ Operator make_operator(std::string_view signature, const std::function<void(cons
     for (const TensorSpec& spec : definition.signature(c).outputs)
       call.outputs.assign(spec.name, make_tensor(dtype, spec.shape,
                                                  std::vector<double>(element_count(spec.shape))));
+    const FloatMode restored;
     (dtype == DType::fp64 ? in_fp64 : in_fp32)(call);
     return call.outputs;
   };

@@ -3,6 +3,7 @@
 #include <opdiff/check/describe.h>
 #include <opdiff/check/locate.h>
 #include <opdiff/check/outputs.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/hash.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/core/values.h>
@@ -11,7 +12,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cfenv>
 #include <cmath>
 #include <iterator>
 
@@ -44,11 +44,7 @@ bool is_stale(const Finding& finding, const Tensor& earlier) {
 }  // namespace
 
 std::optional<Finding> attempt(const std::function<void()>& calls) {
-  // A kernel may leave another rounding mode or flush-to-zero behind.
-  std::fenv_t environment;
-  std::fegetenv(&environment);
-  const std::unique_ptr<std::fenv_t, int (*)(const std::fenv_t*)> restore(&environment,
-                                                                          std::fesetenv);
+  const FloatMode mode(FloatMode::callers);
   try {
     calls();
     return {};
@@ -91,13 +87,14 @@ void Trial::call_kernel() {
     warm_up_->call_kernel();
     crash_ = warm_up_->crash_;
   }
-  const auto calls = [&] {
-    for (const GuardedCall& call : calls_) {
-      if (std::holds_alternative<Unsupported>(outcome_)) break;
+  for (const GuardedCall& call : calls_) {
+    if (crash_ || std::holds_alternative<Unsupported>(outcome_)) break;
+    crash_ = attempt([&] {
+      // Such a kernel is one of opdiff's own, and runs on threads that have no caller.
+      const FloatMode mode(kernel_.reentrant ? FloatMode::own : FloatMode::callers);
       outcome_ = kernel_.run(case_, call.inputs(), call.outputs());
-    }
-  };
-  if (!crash_) crash_ = attempt(calls);
+    });
+  }
   seconds_ += stopwatch.seconds();
 }
 
@@ -255,6 +252,7 @@ CaseResult Trial::judge(std::optional<Evidence>* evidence) const {
 
 CaseResult judge_case(const Operator& op, const Kernel& kernel, const Case& c, int repeats,
                       WarmUp warm_up) {
+  const FloatMode mode;
   Trial trial(op, kernel, c, repeats, warm_up);
   trial.call_kernel();
   return trial.judge();

@@ -1,5 +1,6 @@
 #include <opdiff/check/own.h>
 
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/identity/identity.h>
 
@@ -29,6 +30,7 @@ std::map<std::string, std::set<std::string>> values_taken(const Definition& defi
 
 Call call_of(const Definition& definition, const Statement& statement, const Case& c,
              const Tensors& inputs, const Tensors& outputs) {
+  const FloatMode mode;  // options are parsed here
   const Layout& layout = statement.layout;
   Call call{definition.arguments(c.settings), c};
   const Signature signature = layout.arrange(definition.signature(c), c);

@@ -2,6 +2,7 @@
 #include <opdiff/check/calibrated.h>
 #include <opdiff/check/own.h>
 #include <opdiff/check/run.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/fixtures/suite_file.h>
 #include <opdiff/targets/own/load.h>
@@ -284,6 +285,7 @@ class PlanMaker {
 }  // namespace
 
 Plan make_plan(const Request& request) {
+  const FloatMode mode;
   PlanMaker maker(request, nullptr);
   maker.add_targets();
   return maker.finish();
@@ -291,6 +293,7 @@ Plan make_plan(const Request& request) {
 
 Plan make_plan(const Request& request, const std::string& target,
                const std::vector<OwnKernel>& kernels, const Operator* op) {
+  const FloatMode mode;
   PlanMaker maker(request, op);
   maker.add_own(target, kernels);
   return maker.finish();

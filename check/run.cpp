@@ -2,6 +2,7 @@
 
 #include <opdiff/check/diagnose/causes.h>
 #include <opdiff/check/history.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/identity/identity.h>
 
@@ -98,6 +99,7 @@ Report report_on_given(const std::string& target, const Case& c, CaseResult resu
 }
 
 Report run(const Plan& plan, const Observer& observer) {
+  const FloatMode mode;
   Report report = plan.report;
   const Index total = plan.case_count();
   Index done = 0;

@@ -6,6 +6,7 @@
 #include <opdiff/check/history.h>
 #include <opdiff/check/invariance.h>
 #include <opdiff/check/judge.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/hash.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
@@ -151,6 +152,7 @@ Section conclude(const SectionPlan& plan, std::vector<CaseResult> results) {
 }
 
 Section run_section(const SectionPlan& plan, const std::function<void(Index)>& on_progress) {
+  const FloatMode mode;
   const Stopwatch stopwatch;
   const std::vector<WarmUp> warm_ups = plan_warm_ups(plan);
   std::optional<Canaries> canaries;

@@ -3,6 +3,7 @@
 #include <opdiff/check/history.h>
 #include <opdiff/check/invariance.h>
 #include <opdiff/check/judge.h>
+#include <opdiff/core/float_mode.h>
 
 #include <cstdlib>
 #include <memory>
@@ -77,6 +78,7 @@ std::vector<Unit> split_into_units(const Plan& plan) {
     while (!names.insert(name).second) name += '_';
     units.push_back({name,
                      [shared, judge] {
+                       const FloatMode mode;
                        Report report = shared->report;
                        report.sections = {judge()};
                        return report;
@@ -108,6 +110,7 @@ std::vector<Unit> split_into_units(const Plan& plan) {
 
 std::vector<Unit> units_of(const std::string& target, std::string_view statement,
                            const std::function<Outcome(const Call&)>& run, const Operator* op) {
+  const FloatMode mode;
   try {
     const Statement whole = parse_statement(statement);
     OwnKernel kernel{{op != nullptr ? op->definition.name : whole.op}, run};

@@ -3,6 +3,7 @@
 #include <opdiff/check/diagnose/diagnose.h>
 #include <opdiff/check/outputs.h>
 #include <opdiff/check/run.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/core/values.h>
@@ -296,6 +297,7 @@ Judged judge_results(const Operator& op, const Statement& statement, const Given
 }  // namespace
 
 Tensors reference_of(const Operator& op, const Statement& statement, const GivenInputs& inputs) {
+  const FloatMode mode;
   const std::vector<Returned> no_results;
   const Reading reading(op.definition, statement, inputs, no_results);
   statement.layout.require_known({reading.signature});
@@ -311,11 +313,13 @@ Tensors reference_of(const Operator& op, const Statement& statement, const Given
 
 CaseResult judge_given(const Operator& op, const Statement& statement, const GivenInputs& inputs,
                        const std::vector<Returned>& results) {
+  const FloatMode mode;
   return judge_results(op, statement, inputs, results).result;
 }
 
 Report verify(const Operator& op, const Statement& statement, const GivenInputs& inputs,
               const std::vector<Returned>& results) {
+  const FloatMode mode;
   auto [evidence, result, has_its_tensors] = judge_results(op, statement, inputs, results);
   Report report = report_on_given("verify", evidence.c, std::move(result));
   if (has_its_tensors && report.verdict() == Verdict::failed)

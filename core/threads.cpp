@@ -1,5 +1,7 @@
 #include <opdiff/core/threads.h>
 
+#include <opdiff/core/float_mode.h>
+
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
 
@@ -23,7 +25,14 @@ void parallel_for(Index count, const std::function<void(Index)>& body) {
   if (count == 1) {
     body(0);  // a small case never pays for starting the workers
   } else {
-    tbb::parallel_for(Index{0}, count, body);
+    // A kernel may share these threads. oneTBB hands the mode that it first sees to all later work,
+    // so it is shown the caller's; and a thread may be in any mode by the time it gets here.
+    const FloatMode shown(FloatMode::callers);
+    tbb::parallel_for(tbb::blocked_range<Index>(0, std::max<Index>(count, 0)),
+                      [&](const auto& some) {
+                        const FloatMode mode;
+                        for (Index i = some.begin(); i < some.end(); ++i) body(i);
+                      });
   }
 }
 

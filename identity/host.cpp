@@ -1,5 +1,6 @@
 #include <opdiff/identity/identity.h>
 
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/simd.h>
 #include <opdiff/core/threads.h>
@@ -89,6 +90,9 @@ std::optional<Setting> effective_variable(const std::string& name) {
 }
 
 Settings process_facts() {
+  const FloatMode mode(FloatMode::callers);
+  std::fenv_t unused;
+  std::feholdexcept(&unused);  // the caller may trap an underflow
   volatile float least = std::numeric_limits<float>::min();
   least = least / 2;
   Settings facts = {{"flush_to_zero", least == 0 ? "on" : "off"},

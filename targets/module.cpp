@@ -1,6 +1,7 @@
 #include <opdiff/targets/module.h>
 
 #include <opdiff/core/errors.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/identity/identity.h>
 
 #include <dlfcn.h>
@@ -18,6 +19,7 @@ std::filesystem::path find_module(std::string_view target, std::string_view reme
 }
 
 void* module_symbol(const std::filesystem::path& file, const char* name) {
+  const FloatMode restored;  // a library built with -ffast-math sets flush-to-zero as it loads
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* symbol = handle != nullptr ? dlsym(handle, name) : nullptr;
   if (symbol == nullptr) throw TargetAbsent(dlerror());

@@ -1,5 +1,6 @@
 #include <opdiff/targets/timer.h>
 
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/targets/wall_clock.h>
 
@@ -38,6 +39,7 @@ Index bytes_spanned(const Tensor& tensor) {
 
 struct Repeater {
   double operator()(Index calls, Cache cache) {
+    const FloatMode mode(FloatMode::callers);
     const Listening listening(*clock);
     const std::vector<Index> copies = rotation.next(calls, cache);
     call_on(copies[0]);

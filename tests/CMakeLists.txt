@@ -28,10 +28,12 @@ opdiff_tests(opdiff_tests
           targets/worker_test.cpp
           check/any_operator_test.cpp check/every_operator_test.cpp
           check/formula_test.cpp check/guards_test.cpp check/locate_test.cpp check/run_test.cpp
+          check/float_mode_test.cpp
           check/diagnosis_test.cpp jobs/recording_test.cpp jobs/regression_test.cpp jobs/selftest_test.cpp
           report/html_test.cpp report/report_test.cpp
           frontends/cli_test.cpp
-  USES Eigen3::Eigen nlohmann_json::nlohmann_json pugixml::pugixml LibArchive::LibArchive ${MPFR_LIBRARY})
+  USES Eigen3::Eigen nlohmann_json::nlohmann_json pugixml::pugixml LibArchive::LibArchive ${MPFR_LIBRARY}
+       opdiff::gtest TBB::tbb)
 target_compile_definitions(opdiff_tests PRIVATE
   OPDIFF_COMMAND="$<TARGET_FILE:opdiff>" OPDIFF_SOURCE="${PROJECT_SOURCE_DIR}")
 opdiff_module(testing FOR_TESTS targets/testing_module.cpp)

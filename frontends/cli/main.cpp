@@ -1,12 +1,14 @@
 #include "commands.h"
 
 #include <opdiff/core/child.h>
+#include <opdiff/core/float_mode.h>
 
 #include <malloc.h>
 
 #include <iostream>
 
 int main(int argc, char** argv) {
+  const opdiff::FloatMode mode;
   using namespace opdiff::cli;
   // A target's OpenMP threads would spin on the cores that judge its results.
   opdiff::set_for_opdiff_alone("OMP_WAIT_POLICY", "passive");

@@ -2,6 +2,7 @@
 
 #include <opdiff/check/units.h>
 #include <opdiff/check/verify.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/report/html.h>
 #include <opdiff/report/json.h>
 #include <opdiff/report/junit.h>
@@ -13,6 +14,7 @@ namespace opdiff::python {
 namespace {
 
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using InOwnMode = nb::call_guard<FloatMode>;
 
 /// Gives the error that stopped a run its own type again.
 template <class Action>
@@ -26,7 +28,8 @@ auto unwrapped(const Action& action) {
 
 void bind_report(nb::module_& module) {
   nb::class_<Report>(module, "Report")
-      .def_prop_ro("text", [](const Report& self) { return to_text(self); })
+      .def_prop_ro(
+          "text", [](const Report& self) { return to_text(self); }, InOwnMode())
       .def_prop_ro("verdict", [](const Report& self) { return name_of(self.verdict()); })
       .def_prop_ro("cause", &Report::cause)
       .def_prop_ro("invariant", &Report::invariant)
@@ -52,9 +55,10 @@ void bind_report(nb::module_& module) {
                        counts[nb::cast(name_of(status))] = self.count(status);
                      return counts;
                    })
-      .def("to_json", [](const Report& self) { return to_json(self); })
-      .def("to_junit", to_junit)
-      .def("to_html", to_html)
+      .def(
+          "to_json", [](const Report& self) { return to_json(self); }, InOwnMode())
+      .def("to_junit", to_junit, InOwnMode())
+      .def("to_html", to_html, InOwnMode())
       .def_prop_ro("advice", [](const Report& self) {
         for (const Section& section : self.sections) {
           if (!section.causes.empty()) return section.causes[0].advice;
@@ -171,6 +175,7 @@ void bind_given(nb::module_& module) {
     const nb::gil_scoped_release unlocked;
     return unwrapped([&] { return compare(comparison, tensors_of(inputs), find_path(path)); });
   });
+  module.def("in_own_mode", [](const nb::callable& action) { return action(); }, InOwnMode());
   module.def("storage_of", [](std::string_view path) { return name_of(find_path(path).storage); });
   module.def("plain_path_of",
              [](std::string_view dtype) { return plain_path_of(find_dtype(dtype)).name; });

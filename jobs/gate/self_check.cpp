@@ -2,6 +2,7 @@
 
 #include <opdiff/check/judge.h>
 #include <opdiff/check/run.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/sha256.h>
 
 #include <fmt/format.h>
@@ -97,6 +98,7 @@ class SelfChecker {
 }  // namespace
 
 SelfCheck self_check(const std::vector<EngineKernel>& kernels, std::string_view expected_hash) {
+  const FloatMode mode;
   SelfChecker checker;
   try {
     if (kernels.empty()) throw UsageError("no kernel was given");

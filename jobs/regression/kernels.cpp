@@ -1,6 +1,7 @@
 // Judges kernels, then times them: alone, against a baseline, or in turn with an old build.
 #include <opdiff/check/judge.h>
 #include <opdiff/core/disk.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/stopwatch.h>
 #include <opdiff/identity/identity.h>
@@ -97,6 +98,7 @@ class Session {
       if (old) standing.gap = fmt::format("{} cannot be timed: {}", bench_.against, old->message);
     }
     const auto measure = [&] {
+      const FloatMode mode;
       const Tensors inputs = section.op->fixtures.inputs_of(job.c);
       standing.now.identity = identity_of(section.kernel);
       standing.now.work = section.op->definition.work(job.c, inputs);

@@ -1,3 +1,4 @@
+#include <opdiff/core/float_mode.h>
 #include <opdiff/identity/identity.h>
 #include <opdiff/targets/module.h>
 #include <opdiff/targets/timer.h>
@@ -8,7 +9,6 @@
 #include <poll.h>
 #include <sched.h>
 
-#include <cfenv>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
@@ -60,11 +60,17 @@ void move_to(int core) {
   sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
+template <class Function, class... Each>
+auto as_loaded(const Function& function, const Each&... arguments) {
+  const FloatMode mode(FloatMode::callers);
+  return function(arguments...);
+}
+
 void answer(const Channel& channel, const std::vector<OwnKernel>& kernels, Timer& timer) {
   const json request = channel.receive();
   const OwnKernel& kernel = kernels.at(request["kernel"]);
   if (request.contains("where")) {
-    channel.send(json{{"holds", kernel.statement.where({request["where"]})}});
+    channel.send(json{{"holds", as_loaded(kernel.statement.where, Arguments{request["where"]})}});
     return;
   }
   if (request.contains("inspect")) {
@@ -73,7 +79,8 @@ void answer(const Channel& channel, const std::vector<OwnKernel>& kernels, Timer
   }
   if (request.contains("calls")) {
     move_to(request["core"]);
-    channel.send(json{{"seconds", timer(request["calls"], request["cache"])}});
+    channel.send(json{{"seconds", as_loaded(timer, request["calls"].get<Index>(),
+                                            request["cache"].get<Cache>())}});
     return;
   }
   timer = {};
@@ -81,11 +88,11 @@ void answer(const Channel& channel, const std::vector<OwnKernel>& kernels, Timer
   const Call call = rebuild(request, storages);
   channel.receive(storages);
   if (request.contains("timer")) {
-    timer = kernel.timer(call);
+    timer = as_loaded(kernel.timer, call);
     channel.send(json::object());
     return;
   }
-  const Outcome outcome = kernel.run(call);
+  const Outcome outcome = as_loaded(kernel.run, call);
   std::fflush(nullptr);  // what the kernel printed, in case its next call is its last
   if (const auto* declined = std::get_if<Unsupported>(&outcome)) {
     channel.send(json{{"unsupported", declined->reason}});
@@ -114,9 +121,8 @@ void serve(const std::function<std::vector<OwnKernel>(const std::string&, json&)
     const std::vector<OwnKernel> kernels = load(channel.receive_bytes(), list);
     channel.send(json{{"kernels", list}});
     Timer timer;
-    std::fenv_t environment;
-    std::fegetenv(&environment);
-    for (bool lives = true; lives; std::fesetenv(&environment)) {
+    const FloatMode mode;  // the kernels keep the one that loading them left
+    for (bool lives = true; lives;) {
       try {
         answer(channel, kernels, timer);
       } catch (const KernelFault& fault) {

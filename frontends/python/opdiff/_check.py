@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from ._calling import Caller, Function, name_of
 from ._core import Kernel, Plan, UsageError
+from ._float_mode import in_own_mode
 from ._identity import inspector
 from ._report import Report
 from ._statements import statement_of
@@ -35,6 +36,7 @@ def kernel_of(function: Function, op: str, keywords: Mapping[str, Any], file: st
     return Kernel(statement, caller, caller.receives, caller.not_covered, inspector(function, file))
 
 
+@in_own_mode
 def plan(
     op: str,
     function: Function,

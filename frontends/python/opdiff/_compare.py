@@ -10,6 +10,7 @@ from typing import Any
 from . import _core
 from ._calling import Answer, Function, answer_of, name_of
 from ._core import Buffer, UsageError
+from ._float_mode import in_own_mode, on_threads, threads_are_sound
 from ._report import Report
 from ._tensors import Stage, Torch, is_number, is_tensor, is_torch, own_name, stage_on, to_buffer
 
@@ -84,6 +85,7 @@ class _Inputs:
         return list(_leaves(result))
 
 
+@in_own_mode
 def compare(
     candidate: Function, reference: Function, inputs: Any, /, path: str | None = None
 ) -> Report:
@@ -112,18 +114,24 @@ def compare(
     storage = _core.storage_of(path)
     tried, trusted = _in_format(candidate, storage), _in_format(reference, storage)
     plain: Any = contextlib.nullcontext
-    in_fp64 = plain
+    in_fp64 = threads = plain
     if any(map(is_torch, given.tensors.values())):
         from ._fp64 import in_fp64
+
+        threads = functools.partial(on_threads, functools.cache(threads_are_sound))
 
     def call_candidate(buffers: list[tuple[str, Buffer]]) -> Answer:
         return answer_of(stage_on(None), lambda: given.call(tried, buffers, plain))
 
+    def call_reference(function: Function, mode: Any, buffers: list[tuple[str, Buffer]]) -> Answer:
+        with threads():
+            return given.call(function, buffers, mode)
+
     judged = _core.compare(
         name_of(candidate),
         call_candidate,
-        functools.partial(given.call, trusted, mode=plain),
-        functools.partial(given.call, _in_format(trusted, "fp64"), mode=in_fp64),
+        functools.partial(call_reference, trusted, plain),
+        functools.partial(call_reference, _in_format(trusted, "fp64"), in_fp64),
         given.buffers,
         path,
     )

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, final
+from typing import Any, Literal, TypeAlias, TypeVar, final
 
 __version__: str
 
@@ -154,5 +154,9 @@ def compare(
     path: str,
     /,
 ) -> Report: ...
+
+_R = TypeVar("_R")
+
+def in_own_mode(action: Callable[[], _R], /) -> _R: ...
 def storage_of(path: str, /) -> str: ...
 def plain_path_of(dtype: str, /) -> str: ...

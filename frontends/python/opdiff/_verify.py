@@ -5,6 +5,7 @@ from typing import Any
 
 from . import _core
 from ._core import Buffer, Statement, UsageError
+from ._float_mode import in_own_mode
 from ._report import Report
 from ._statements import statement_of
 from ._tensors import NumPy, is_number, is_tensor, to_buffer
@@ -43,6 +44,7 @@ def _call(
     )
 
 
+@in_own_mode
 def verify(op: str, inputs: Any, result: Any, /, path: str | None = None, **options: Any) -> Report:
     """Judges every element of a result that the caller computed, from the caller's own inputs.
 
@@ -61,6 +63,7 @@ def verify(op: str, inputs: Any, result: Any, /, path: str | None = None, **opti
     return Report(_core.verify(*_call(op, inputs, path, options), [to_buffer(r) for r in results]))
 
 
+@in_own_mode
 def reference(op: str, inputs: Any, /, path: str | None = None, **options: Any) -> Any:
     """What `verify` holds a result to, as a NumPy array, or a tuple of several.
 

@@ -4,6 +4,7 @@
 #include <opdiff/check/formula.h>
 #include <opdiff/check/units.h>
 #include <opdiff/check/verify.h>
+#include <opdiff/core/float_mode.h>
 #include <opdiff/report/text.h>
 #include <opdiff/targets/own/typed.h>
 
@@ -47,6 +48,7 @@ class CaseTest : public testing::Test {
  private:
   void TestBody() override {
     if (const std::string reason = absence_(); !reason.empty()) GTEST_SKIP() << reason;
+    const FloatMode mode;
     Report report = unit_.run();
     report.reproduce =
         "the case {}, with --gtest_filter=" + std::string(site_.suite) + '.' + unit_.name;
@@ -96,6 +98,7 @@ class ResultMatcher {
 
   // NOLINTBEGIN(readability-identifier-naming): GoogleTest calls these.
   bool MatchAndExplain(const std::vector<Tensor>& outputs, std::ostream* explanation) const {
+    const FloatMode mode;
     std::vector<Returned> results;
     results.reserve(outputs.size());
     for (const Tensor& output : outputs) results.push_back({output, ""});
