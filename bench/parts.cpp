@@ -1,4 +1,6 @@
 // The stages of one large case, and the routines under them.
+#include "memory.h"
+
 #include <opdiff/check/operators.h>
 #include <opdiff/core/values.h>
 #include <opdiff/tolerance/compare.h>
@@ -11,6 +13,7 @@ namespace {
 
 template <class Work>
 void repeat(benchmark::State& state, Index items, const Work& work) {
+  const PeakMemory memory(state);
   for ([[maybe_unused]] const auto iteration : state) work();
   state.SetItemsProcessed(state.iterations() * items);
 }
@@ -32,6 +35,12 @@ void stage(benchmark::State& state, const std::string& name, const std::string& 
 
 std::vector<double> normal_values(DType dtype, Index count) {
   return read_values(draw_tensor(Random("bench"), {"x", dtype, {count}}, {}));
+}
+
+void drawing(benchmark::State& state, Family family) {
+  const TensorSpec spec{"x", DType::bf16, {4096, 4096}};
+  repeat(state, element_count(spec.shape),
+         [&] { benchmark::DoNotOptimize(draw_tensor(Random("bench"), spec, {family})); });
 }
 
 void encoding(benchmark::State& state, DType dtype) {
@@ -59,6 +68,11 @@ bool register_all() {
           ->UseRealTime()
           ->Unit(benchmark::kMillisecond);
     }
+  }
+  for (const Family family : {Family::normal, Family::same_sign, Family::wide_range}) {
+    benchmark::RegisterBenchmark(("draw/" + std::string(name_of(family))).c_str(), drawing, family)
+        ->UseRealTime()
+        ->Unit(benchmark::kMillisecond);
   }
   for (const DType dtype : {DType::bf16, DType::e4m3fn}) {
     const std::string format(name_of(dtype));

@@ -1,5 +1,9 @@
-// What a user waits for: whole suites, and one case from the start of the process.
+// What a user waits for: whole suites, a large probe, and one case from the start of the process.
+#include "memory.h"
+
+#include <opdiff/check/judge.h>
 #include <opdiff/check/run.h>
+#include <opdiff/core/values.h>
 #include <opdiff/targets/registry.h>
 
 #include <benchmark/benchmark.h>
@@ -16,6 +20,28 @@ void suite(benchmark::State& state, const Request& request) {
     const Plan plan = make_plan(request);
     if (run(plan).verdict() != Verdict::passed) state.SkipWithError("the suite did not pass");
     state.counters["cases"] = static_cast<double>(plan.case_count());
+  }
+}
+
+/// All that a run does for the case, with its guards and two repeats, but for the kernel's calls.
+void probe(benchmark::State& state, const std::string& text) {
+  const Case c = read_case(text);
+  const Operator& op = find_operator(c.op);
+  static const Tensor answer =
+      converted(op.reference(c, op.fixtures.inputs_of(c))["c"], c.path.result);
+  const Kernel kernel{.op = c.op,
+                      .claims = [](const Path&) { return Sweep{}; },
+                      .run = [](const Case&, const Tensors&, const Tensors& outputs) -> Outcome {
+                        copy_elements(answer, outputs["c"]);
+                        return {};
+                      }};
+  const PeakMemory memory(state);
+  for ([[maybe_unused]] const auto iteration : state) {
+    Trial trial(op, kernel, c, 2);
+    state.PauseTiming();
+    trial.call_kernel();
+    state.ResumeTiming();
+    if (trial.judge().status != Status::passed) state.SkipWithError("the probe did not pass");
   }
 }
 
@@ -51,6 +77,11 @@ bool register_all() {
       }
     }
   }
+  const std::string large = "gemm path=bf16 m=8192 n=8192 k=8192 inputs=layout-probe";
+  benchmark::RegisterBenchmark(("probe/" + large).c_str(), probe, large)
+      ->Iterations(3)
+      ->UseRealTime()
+      ->Unit(benchmark::kMillisecond);
   for (const std::string text :
        {"rope path=bf16 tokens=16 heads=8 dim=64 pairing=half", "gemm path=bf16 m=64 n=64 k=64",
         "attention path=bf16 batch=1 heads=2 q_len=32 kv_len=32 dim=64"}) {
