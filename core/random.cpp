@@ -17,31 +17,49 @@ HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
 namespace {
 
-/// Philox4x32-10, of Salmon, Moraes, Dror and Shaw. A test holds it to their Random123.
-HWY_INLINE void philox(std::uint64_t key, std::uint64_t counter, std::uint32_t* words) {
-  const auto low = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
-  std::array<std::uint32_t, 4> x = {low(counter), low(counter >> 32), 0, 0};
+/// Philox4x32-10, of Salmon, Moraes, Dror and Shaw. A test holds it to their Random123. A lane
+/// takes a counter, and gives four words as fractions of 2^32. Each word is the low half of its
+/// lane.
+HWY_INLINE void philox(std::uint64_t key, std::uint64_t counter, double* values) {
+  const hn::ScalableTag<double> d;
+  const hn::RebindToUnsigned<decltype(d)> u;
+  const hn::ScalableTag<std::uint32_t> halves;
+  const auto times = [&](std::uint32_t factor, auto word) HWY_ATTR {
+    return hn::MulEven(hn::BitCast(halves, word), hn::Set(halves, factor));
+  };
+  auto x0 = hn::Iota(u, 0) + hn::Set(u, counter);
+  auto x1 = hn::ShiftRight<32>(x0);
+  auto x2 = hn::Zero(u);
+  auto x3 = hn::Zero(u);
 #pragma GCC unroll 10
-  for (std::uint32_t round = 0; round < 10; ++round) {
-    const std::uint64_t first = 0xD2511F53ULL * x[0];
-    const std::uint64_t second = 0xCD9E8D57ULL * x[2];
-    x = {low(second >> 32) ^ x[1] ^ (low(key) + round * 0x9E3779B9U), low(second),
-         low(first >> 32) ^ x[3] ^ (low(key >> 32) + round * 0xBB67AE85U), low(first)};
+  for (std::uint64_t round = 0; round < 10; ++round) {
+    const auto first = times(0xD2511F53, x0);
+    const auto second = times(0xCD9E8D57, x2);
+    x0 = hn::ShiftRight<32>(second) ^ x1 ^ hn::Set(u, key + (round * 0x9E3779B9));
+    x2 = hn::ShiftRight<32>(first) ^ x3 ^ hn::Set(u, (key >> 32) + (round * 0xBB67AE85));
+    x1 = second;
+    x3 = first;
   }
-  for (std::size_t lane = 0; lane < 4; ++lane) words[lane] = x[lane];
+  // In the mantissa of 2^20, a word counts units of 2^-32. Half a unit is added.
+  const auto fraction = [&](auto word) HWY_ATTR {
+    return (hn::BitCast(d, word & hn::Set(u, 0xFFFFFFFF)) | hn::Set(d, 0x1p20)) -
+           hn::Set(d, 0x1p20 - 0x1p-33);
+  };
+  hn::StoreInterleaved4(fraction(x0), fraction(x1), fraction(x2), fraction(x3), d, values);
 }
 
-/// The words [first, first + count) of a stream, as fractions of 2^32. A counter gives four.
+/// The words [first, first + count) of a stream.
 HWY_FLATTEN void draw_uniform(std::uint64_t key, Index first, Index count, double* values) {
-  constexpr Index batch = 256;
-  std::array<std::uint32_t, batch> words;
+  const auto batch = static_cast<Index>(4 * hn::Lanes(hn::ScalableTag<double>()));
   for (Index done = 0; done < count;) {
-    const Index counter = (first + done) / 4;
     const Index skipped = (first + done) % 4;
+    for (; skipped == 0 && done + batch <= count; done += batch)
+      philox(key, (first + done) / 4, values + done);
+    if (done == count) return;
+    std::array<double, 4 * HWY_MAX_BYTES / sizeof(double)> part;
+    philox(key, (first + done) / 4, part.data());
     const Index taken = std::min(batch - skipped, count - done);
-    for (Index i = 0; i < ceil_div(skipped + taken, 4); ++i)
-      philox(key, counter + i, &words[4 * i]);
-    for (Index i = 0; i < taken; ++i) values[done + i] = (words[skipped + i] + 0.5) * 0x1p-32;
+    std::copy_n(&part[skipped], taken, values + done);
     done += taken;
   }
 }
@@ -86,9 +104,20 @@ Random::Random(std::string_view name) : key_(hash_text(name)) {}
 Random Random::stream(std::string_view label) const { return Random(hash_text(label, key_)); }
 
 double Random::uniform(Index index) const {
-  double value = 0;
-  fill_uniform(index, 1, &value);
-  return value;
+  // A vector of counters costs no more than one, and callers mostly ask for neighbours in turn.
+  constexpr Index run = 32;
+  thread_local struct {
+    std::uint64_t key = 0;
+    Index first = -1;
+    std::array<double, run> values{};
+  } latest;
+  const Index first = index & -run;
+  if (latest.key != key_ || latest.first != first) {
+    fill_uniform(first, run, latest.values.data());
+    latest.key = key_;
+    latest.first = first;
+  }
+  return latest.values[index - first];
 }
 
 std::uint32_t Random::bits(Index index) const {
