@@ -2,41 +2,122 @@
 
 #include <opdiff/core/errors.h>
 #include <opdiff/core/lists.h>
+#include <opdiff/core/threads.h>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <oneapi/tbb/task_arena.h>
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstring>
 #include <functional>
 #include <numeric>
+#include <span>
 
 namespace opdiff {
 namespace {
 
 constexpr std::size_t alignment = 256;
 
+/// From this many bytes, a copy or a comparison is worth sharing between threads.
+constexpr Index shared_piece = 1 << 21;
+
+/// The caller may hold a lock, so its thread must take on no other work while it waits.
+void share(Index size, Index piece, const std::function<void(Index, Index)>& body) {
+  tbb::this_task_arena::isolate([&] { parallel_ranges(size, piece, body); });
+}
+
+/// One loop of a copy, with its strides.
+struct Loop {
+  Index count;
+  Index from;
+  Index to;
+};
+
+/// The loops that write `to` in the order of its memory, merged where they can be. If `from` is
+/// contiguous along another, that one comes next to last.
+std::vector<Loop> loops_of(const Tensor& from, const Tensor& to) {
+  std::vector<Loop> loops;
+  loops.reserve(from.rank());
+  for (std::size_t axis = 0; axis < from.rank(); ++axis) {
+    if (from.shape[axis] != 1)
+      loops.push_back({from.shape[axis], from.strides[axis], to.strides[axis]});
+  }
+  if (loops.empty()) return {{1, 1, 1}};
+  std::ranges::sort(loops, std::greater(), [](const Loop& loop) { return std::abs(loop.to); });
+  for (std::size_t i = loops.size() - 1; i > 0; --i) {
+    const Loop inner = loops[i];
+    Loop& outer = loops[i - 1];
+    if (outer.from != inner.count * inner.from || outer.to != inner.count * inner.to) continue;
+    outer = {outer.count * inner.count, inner.from, inner.to};
+    loops.erase(loops.begin() + static_cast<Index>(i));
+  }
+  const auto last = loops.end() - 1;
+  const auto across = std::ranges::find(loops.begin(), last, 1, &Loop::from);
+  if (across != last) std::rotate(across, across + 1, last);
+  return loops;
+}
+
+/// A square of 16-byte rows. Each perfect shuffle compiles to one interleaving for each row.
 template <class Element>
-void copy_axis(const Tensor& from, const Element* source, const Tensor& to, Element* target,
-               std::size_t axis) {
-  const Index count = from.shape[axis];
-  const Index from_stride = from.strides[axis];
-  const Index to_stride = to.strides[axis];
-  if (axis + 1 < from.rank()) {
-    for (Index i = 0; i < count; ++i) {
-      copy_axis(from, source + (i * from_stride), to, target + (i * to_stride), axis + 1);
+void transpose_square(const Element* source, Index from, Element* target, Index to) {
+  constexpr Index side = 16 / sizeof(Element);
+  std::array<std::array<Element, side>, side> rows;
+  for (Index i = 0; i < side; ++i) std::memcpy(rows[i].data(), source + (i * from), 16);
+#pragma GCC unroll 4
+  for (Index pass = 1; pass < side; pass *= 2) {
+    const auto before = rows;
+#pragma GCC unroll 16
+    for (Index i = 0; i < side; ++i) {
+      for (Index j = 0; j < side; ++j)
+        rows[i][j] = before[(i / 2) + (j % 2 * side / 2)][(i % 2 * side / 2) + (j / 2)];
     }
-  } else if (from_stride == 1 && to_stride == 1) {
+  }
+  for (Index i = 0; i < side; ++i) std::memcpy(target + (i * to), rows[i].data(), 16);
+}
+
+/// `rows` is contiguous in the source and `columns` in the target. A tile stays in the cache.
+template <class Element>
+void transpose(const Loop& rows, const Loop& columns, const Element* source, Element* target) {
+  constexpr Index side = 16 / sizeof(Element);
+  constexpr Index tile = 4 * side;
+  const Index height = rows.count / side * side;
+  const Index width = columns.count / side * side;
+  for (Index top = 0; top < height; top += tile) {
+    for (Index j = 0; j < width; j += side) {
+      for (Index i = top; i < std::min(top + tile, height); i += side) {
+        transpose_square(source + i + (j * columns.from), columns.from, target + (i * rows.to) + j,
+                         rows.to);
+      }
+    }
+  }
+  for (Index i = 0; i < rows.count; ++i) {
+    for (Index j = i < height ? width : 0; j < columns.count; ++j)
+      target[(i * rows.to) + j] = source[i + (j * columns.from)];
+  }
+}
+
+template <class Element>
+void copy_loops(std::span<const Loop> loops, const Element* source, Element* target) {
+  const auto [count, from, to] = loops[0];
+  if (loops.size() == 2 && from == 1 && loops[1].to == 1 && loops[1].from != 0) {
+    transpose(loops[0], loops[1], source, target);
+  } else if (loops.size() > 1) {
+    for (Index i = 0; i < count; ++i)
+      copy_loops(loops.subspan(1), source + (i * from), target + (i * to));
+  } else if (from == 1 && to == 1) {
     std::copy_n(source, count, target);
-  } else if (from_stride == 0 && to_stride == 1) {
+  } else if (from == 0 && to == 1) {
     // memcpy has the processor's widest stores, which a loop here has not.
     constexpr Index seed = 256;
     std::fill_n(target, std::min(count, seed), *source);
     for (Index done = seed; done < count; done += std::min<Index>(done, 4096))
       std::copy_n(target, std::min<Index>({done, 4096, count - done}), target + done);
   } else {
-    for (Index i = 0; i < count; ++i) target[i * to_stride] = source[i * from_stride];
+    for (Index i = 0; i < count; ++i) target[i * to] = source[i * from];
   }
 }
 
@@ -153,12 +234,27 @@ void copy_elements(const Tensor& from, const Tensor& to) {
     throw UsageError(fmt::format("cannot copy {} {} into {} {}", name_of(from.dtype), from.shape,
                                  name_of(to.dtype), to.shape));
   }
-  if (from.is_contiguous() && to.is_contiguous()) {
-    std::memmove(to.data, from.data, from.bytes());
+  const auto bytes = static_cast<Index>(from.bytes());
+  const bool is_large = bytes >= 2 * shared_piece;
+  if (from.is_contiguous() && to.is_contiguous() &&
+      (!is_large || std::abs(to.data - from.data) < bytes)) {
+    std::memmove(to.data, from.data, bytes);
     return;
   }
+  const std::vector<Loop> loops = loops_of(from, to);
   with_element_type(from.dtype, [&]<class Element>(Element) {
-    copy_axis(from, from.as<const Element>(), to, to.as<Element>(), 0);
+    const auto* source = from.as<const Element>();
+    if (!is_large) return copy_loops<Element>(loops, source, to.as<Element>());
+    const Loop outer = loops[0];
+    // A transposition reads whole cache lines only if it has that many rows.
+    const Index least = outer.from == 1 ? 64 : 1;
+    share(outer.count, ceil_div(ceil_div(outer.count, bytes / shared_piece), least) * least,
+          [&](Index first, Index count) {
+            std::vector<Loop> own = loops;
+            own[0].count = count;
+            copy_loops<Element>(own, source + (first * outer.from),
+                                to.as<Element>() + (first * outer.to));
+          });
   });
 }
 
@@ -193,7 +289,17 @@ std::vector<Index> differing_elements(const Tensor& left, const Tensor& right) {
   const Tensor a = contiguous(left);
   const Tensor b = contiguous(right);
   std::vector<Index> elements;
-  if (std::memcmp(a.data, b.data, a.bytes()) == 0) return elements;
+  std::atomic<bool> differ = false;
+  const auto compare = [&](Index first, Index count) {
+    if (std::memcmp(a.data + first, b.data + first, count) != 0) differ = true;
+  };
+  const auto bytes = static_cast<Index>(a.bytes());
+  if (bytes < 2 * shared_piece) {
+    compare(0, bytes);
+  } else {
+    share(bytes, shared_piece, compare);
+  }
+  if (!differ) return elements;
   const std::size_t width = size_of(a.dtype);
   for (Index i = 0; i < a.size(); ++i) {
     if (std::memcmp(a.data + (i * width), b.data + (i * width), width) != 0) elements.push_back(i);
