@@ -3,6 +3,7 @@
 #include <opdiff/check/describe.h>
 #include <opdiff/check/guards.h>
 #include <opdiff/check/judge.h>
+#include <opdiff/check/non_finite.h>
 #include <opdiff/check/outputs.h>
 #include <opdiff/check/run.h>
 #include <opdiff/core/float_mode.h>
@@ -112,6 +113,8 @@ class Comparer {
       result_.status = Status::mistrusted;
       result_.reason = doubt;
     }
+    if (result_.status != Status::failed)
+      mistrust_non_finite(outputs_of(results, call.inputs()), result_);
     return result_;
   }
 

@@ -2,6 +2,7 @@
 
 #include <opdiff/check/describe.h>
 #include <opdiff/check/locate.h>
+#include <opdiff/check/non_finite.h>
 #include <opdiff/check/outputs.h>
 #include <opdiff/core/float_mode.h>
 #include <opdiff/core/hash.h>
@@ -246,6 +247,8 @@ CaseResult Trial::judge(std::optional<Evidence>* evidence) const {
     if (!spec.is_auxiliary) essential.assign(spec.name, inputs_[spec.name]);
   }
   set_status(inputs_, essential, expectations_, result);
+  if (op_.fixtures.probe_of(case_) == nullptr)
+    mistrust_non_finite(calls_.front().outputs(), result);
   result.seconds = seconds_ + stopwatch.seconds();
   return result;
 }

@@ -1,6 +1,7 @@
 #include <opdiff/check/verify.h>
 
 #include <opdiff/check/diagnose/diagnose.h>
+#include <opdiff/check/non_finite.h>
 #include <opdiff/check/outputs.h>
 #include <opdiff/check/run.h>
 #include <opdiff/core/float_mode.h>
@@ -290,6 +291,7 @@ Judged judge_results(const Operator& op, const Statement& statement, const Given
       essential.assign(name, tensor);
   }
   set_status(reading.inputs, essential, expectations, result);
+  mistrust_non_finite(outputs, result);
   result.seconds = stopwatch.seconds();
   return {{reading.c, reading.inputs, outputs}, std::move(result), has_its_tensors};
 }

@@ -1,4 +1,5 @@
 #include <opdiff/core/lists.h>
+#include <opdiff/core/sha256.h>
 #include <opdiff/jobs/gate/compare.h>
 #include <opdiff/jobs/gate/facts.h>
 #include <opdiff/jobs/gate/history.h>
@@ -44,6 +45,39 @@ Baseline old_baseline(const Gate& gate, const Words& kept, GateOutcome& outcome)
   }
 }
 
+/// Blank, or one short pattern over and over, as a tensor of zeros or of NaN is.
+bool is_vacant(const Content& output) {
+  constexpr std::size_t period = 8;
+  constexpr Index largest_tried = 1 << 26;
+  if (output.name.ends_with("finish_reason")) return true;
+  if (!output.bytes)
+    return output.size <= largest_tried && output.hash == sha256(std::string(output.size, '\0'));
+  const std::string_view bytes = *output.bytes;
+  const std::string_view text = bytes.substr(0, bytes.find_last_not_of('\n') + 1);
+  return is_blank(bytes) || bytes.find_first_not_of('\0') == std::string_view::npos ||
+         (text.size() >= 4 * period && text.starts_with(text.substr(period)));
+}
+
+/// Why a baseline of this run would go on passing a broken engine, if so.
+std::string vacancy_of(const SuiteRun& run) {
+  const auto all = [&](const auto& holds) {
+    return std::ranges::all_of(run.cases,
+                               [&](const auto& each) { return holds(each.second.first.record); });
+  };
+  if (all([](const CaseRecord& record) { return record.outputs.empty(); }))
+    return "the target takes none of its cases";
+  if (run.suite->kind == SuiteKind::operators) {
+    const bool is_vain = all([](const CaseRecord& record) {
+      return record.outputs.empty() || record.note.starts_with(name_of(Status::mistrusted));
+    });
+    return is_vain ? "none of its cases could have failed; opdiff run says why" : "";
+  }
+  if (!all([](const CaseRecord& record) { return std::ranges::all_of(record.outputs, is_vacant); }))
+    return "";
+  return "every output is empty, or one value over and over; standard error is no output, and a "
+         "file is one only if files names it";
+}
+
 SuiteRecord record_of(const SuiteRun& run) {
   SuiteRecord record{run.suite->name, run.facts.value_or(Facts())};
   for (const auto& [name, attempts] : run.cases) record.cases[name] = attempts.first.record;
@@ -82,10 +116,15 @@ Document record(const Options& options, const std::string& reason) {
     for (CaseOutcome& one : suite.cases) {
       if (one.answer == Answer::vanished) one.verdict = Verdict::passed;
     }
-    if (suite.problems.empty() && std::ranges::all_of(suite.cases, [](const CaseOutcome& one) {
-          return one.answer == Answer::unsupported;
-        }))
-      suite.problems.emplace_back("the target takes none of its cases");
+    const auto run =
+        std::ranges::find(runs, suite.name, [](const SuiteRun& each) { return each.suite->name; });
+    const bool has_passed =
+        suite.problems.empty() && std::ranges::all_of(suite.cases, [](const CaseOutcome& one) {
+          return one.verdict == Verdict::passed;
+        });
+    if (!has_passed || run == runs.end()) continue;
+    if (std::string vacancy = vacancy_of(*run); !vacancy.empty())
+      suite.problems.push_back(std::move(vacancy));
   }
   if (outcome.verdict() == Verdict::passed) {
     std::vector<SuiteRecord> suites;

@@ -65,6 +65,11 @@ bool mentions_a_loss(const std::string& name) {
   return std::ranges::any_of(split(name, "/_@"), std::bind_front(is_among, losses));
 }
 
+bool is_never_zero(const std::string& name) {
+  return std::ranges::any_of(split(name, "/_@"),
+                             std::bind_front(is_among, "perplexity|ppl|loss|nll|bpb|bits|latency"));
+}
+
 Better direction_of(const std::string& name) {
   std::vector<std::string> parts = split(name, "/");
   // A task may be named for anything, so the later parts count first.

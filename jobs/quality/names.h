@@ -30,6 +30,8 @@ Role role_of(const std::string& heading);
 Side side_of(const std::string& heading);
 Better direction_of(const std::string& name);
 bool mentions_a_loss(const std::string& name);
+/// Such as a perplexity.
+bool is_never_zero(const std::string& name);
 /// Such as the label of a row of means.
 bool names_a_statistic(const std::string& label);
 

@@ -144,6 +144,17 @@ Comparison gather(const std::string& name, const Scores& scores, const QualityRe
   return comparison;
 }
 
+/// A broken evaluation gives zeros, and they would pass as no change, or as a loss that vanished.
+/// Only a rate of errors may well have been 0 all along.
+bool rests_on_zeros(const Comparison& comparison) {
+  const auto all_zero = [](const auto& scores) {
+    return std::ranges::all_of(scores, std::logical_not());
+  };
+  return all_zero(comparison.after) &&
+         (comparison.better != Better::lower || !all_zero(comparison.before) ||
+          is_never_zero(comparison.name));
+}
+
 void judge(Comparison& comparison, double risk, bool is_tied) {
   const Sample before = sample_of(comparison.before);
   const Sample after = sample_of(comparison.after);
@@ -162,7 +173,11 @@ void judge(Comparison& comparison, double risk, bool is_tied) {
   double loss = std::abs(change);
   if (comparison.better != Better::unknown)
     loss = comparison.better == Better::lower ? change : -change;
-  if (loss + width <= allowance) {
+  if (loss + width <= allowance && rests_on_zeros(comparison)) {
+    comparison.reason =
+        "every score after is 0, as from an evaluation that did not run; if that is right, leave "
+        "it out with --metric";
+  } else if (loss + width <= allowance) {
     comparison.verdict = Verdict::passed;
     // A gain beyond the allowance is no loss, but rounding does not account for it either.
     const bool is_within = std::abs(change) + width <= allowance;

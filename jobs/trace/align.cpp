@@ -62,6 +62,7 @@ struct Found {
 class Finder {
  public:
   explicit Finder(const Step& step) {
+    for (const Entry& entry : step.empty) entries_[entry.name] = &entry;
     for (const Entry& entry : step.entries) entries_[entry.name] = &entry;
   }
 
@@ -170,6 +171,12 @@ AlignedStep align_step(const Steps& steps, const Mapping& mapping, std::set<cons
                                                     names_logits(entry.name)});
     for (const View* view : {&pair.reference, &pair.target, &pair.noise})
       step.is_streamed = step.is_streamed && (!*view || view->is_streamed());
+  }
+  for (const Entry& entry : steps.reference.empty) {
+    const Found found = in_target.by_name(entry);
+    if (!is_ignored(mapping, entry) && !found.misfit.empty() &&
+        element_count(found.entry->shape) > 0)
+      alignment.misshapen.add(found.misfit);
   }
   choose_compared(step, alignment);
   for (const Entry& entry : steps.target.entries) {

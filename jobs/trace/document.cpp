@@ -198,12 +198,15 @@ void add_layers(const Comparison& all, Document& document, Json& json) {
 /// Gives why the traces cannot pass, if something that matters could not be compared.
 std::string add_coverage(const Comparison& all, Document& document, Json& json) {
   NameList nans;
+  NameList infinite;
   NameList unjudged;
   NameList tipped;
   std::map<Guilt, Index> calls;
   bool has_values = false;
   for (const Observation& at : all.observations) {
     if (at.distance.reference_nans > 0) nans.add(at.entry().label);
+    if (at.distance.reference_infinities == element_count(at.entry().shape))
+      infinite.add(at.entry().label);
     if (at.distance.differing > 0 && !at.diverges()) tipped.add(at.entry().label);
     if (!at.own.reason.empty())
       unjudged.add(fmt::format("{} ({})", at.entry().label, at.own.reason));
@@ -256,6 +259,8 @@ std::string add_coverage(const Comparison& all, Document& document, Json& json) 
   list("after_choices", "only operators judged after", tipped.all());
   document.parts.push_back(std::move(part));
   if (!nans.all().empty()) return fmt::format("the reference holds NaN in {}", nans.all()[0]);
+  if (!infinite.all().empty())
+    return fmt::format("the reference holds nothing but infinities in {}", infinite.all()[0]);
   if (!has_values) return "the matched tensors hold nothing but zeros and integers";
   if (alignment.misshapen.all().empty() || !tipped.all().empty()) return "";
   return fmt::format("the shapes of {} differ; align or ignore it with --map",

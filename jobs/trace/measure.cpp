@@ -117,6 +117,7 @@ class Block {
       const bool agree = (ours >= vast && theirs >= vast) || std::isnan(ours) ||
                          (ours <= lowest_fp16 && theirs <= lowest_fp16 && ours <= -vast);
       counts.reference_nans += std::isnan(ours) ? 1 : 0;
+      counts.reference_infinities += std::isinf(ours) ? 1 : 0;
       if (!agree && counts.non_finite++ == 0) counts.first_non_finite_row = row;
       exact_.row(i) = 0;
     }
@@ -160,6 +161,7 @@ Distance measure_sources(const Source& reference, const Source& other, Index siz
     if (distance.non_finite == 0) distance.first_non_finite_row = counts.first_non_finite_row;
     distance.non_finite += counts.non_finite;
     distance.reference_nans += counts.reference_nans;
+    distance.reference_infinities += counts.reference_infinities;
     squared_runs += runs;
   }
   const auto live = std::ranges::count_if(distance.rows, [](float row) { return row >= 0; });

@@ -18,6 +18,7 @@ struct Distance {
   Index non_finite = 0;      ///< elements of which only one is finite, or that differ and are not
   Index first_non_finite_row = 0;
   Index reference_nans = 0;
+  Index reference_infinities = 0;
   Index differing = 0;  ///< for integers, which have nothing else
 
   [[nodiscard]] double worst() const;

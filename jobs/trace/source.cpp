@@ -118,6 +118,7 @@ void sift(Trace& trace, Step& step) {
   std::erase_if(step.entries, [&](const Entry& entry) {
     const std::optional<DType> dtype = entry.stored->dtype;
     if (!dtype) trace.unreadable.push_back(fmt::format("{} ({})", entry.label, entry.stored->type));
+    if (dtype && element_count(entry.shape) == 0) step.empty.push_back(entry);
     if (!dtype || element_count(entry.shape) == 0) return true;
     const bool is_short = entry.stored->type.ends_with("int16");
     if (!names_tokens(entry.name) || !(is_integer(*dtype) || is_short)) return false;

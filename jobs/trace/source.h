@@ -32,6 +32,7 @@ struct Entry {
 struct Step {
   std::vector<Entry> entries;
   std::optional<std::vector<double>> tokens;
+  std::vector<Entry> empty;  ///< those with no element
 };
 
 struct Trace {

@@ -248,7 +248,9 @@ def test_independent_models_run_at_once(tmp_path):
         '[[suite]]\nname = "{0}"\ncases = "cases/a.prompt"\ncommand = ["./engine", "{0}", "{1}"]\n'
     )
     text = 'baseline = "baseline"\n' + suite.format("x", "y") + suite.format("y", "x")
-    Gate(tmp_path, text, "touch .$1; until [ -e .$2 ]; do sleep 0.01; done").record(timeout=60)
+    Gate(tmp_path, text, "touch .$1; until [ -e .$2 ]; do sleep 0.01; done; echo $1").record(
+        timeout=60
+    )
 
 
 def test_the_history_tells_when_a_case_first_changed(gate):

@@ -47,7 +47,7 @@ def test_a_write_that_fails_or_kills_leaves_the_old_baseline(tmp_path, handler):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
 
-    gate = Gate(tmp_path, engine="echo")
+    gate = Gate(tmp_path, engine="echo ok")
     gate.record()
     stored = gate.stored()
     gate.write("cases/b.prompt", "x" * 10000)
