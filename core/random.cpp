@@ -17,9 +17,10 @@ HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
 namespace {
 
-/// Philox4x32-10, of Salmon, Moraes, Dror and Shaw. A test holds it to their Random123. A lane
-/// takes a counter, and gives four words as fractions of 2^32. Each word is the low half of its
-/// lane.
+/// Philox4x32-10, of Salmon, Moraes, Dror and Shaw. A test holds it to their Random123. A lane takes
+/// a counter, and gives four words as fractions of 2^32. Each word is the low half of its lane.
+/// Several vectors go side by side, since each round waits for the last.
+template <std::size_t Vectors>
 HWY_INLINE void philox(std::uint64_t key, std::uint64_t counter, double* values) {
   const hn::ScalableTag<double> d;
   const hn::RebindToUnsigned<decltype(d)> u;
@@ -27,37 +28,44 @@ HWY_INLINE void philox(std::uint64_t key, std::uint64_t counter, double* values)
   const auto times = [&](std::uint32_t factor, auto word) HWY_ATTR {
     return hn::MulEven(hn::BitCast(halves, word), hn::Set(halves, factor));
   };
-  auto x0 = hn::Iota(u, 0) + hn::Set(u, counter);
-  auto x1 = hn::ShiftRight<32>(x0);
-  auto x2 = hn::Zero(u);
-  auto x3 = hn::Zero(u);
+  std::array<std::array<hn::Vec<decltype(u)>, 4>, Vectors> words;
+  for (std::size_t i = 0; i < Vectors; ++i) {
+    const auto own = hn::Iota(u, 0) + hn::Set(u, counter + (i * hn::Lanes(u)));
+    words[i] = {own, hn::ShiftRight<32>(own), hn::Zero(u), hn::Zero(u)};
+  }
 #pragma GCC unroll 10
   for (std::uint64_t round = 0; round < 10; ++round) {
-    const auto first = times(0xD2511F53, x0);
-    const auto second = times(0xCD9E8D57, x2);
-    x0 = hn::ShiftRight<32>(second) ^ x1 ^ hn::Set(u, key + (round * 0x9E3779B9));
-    x2 = hn::ShiftRight<32>(first) ^ x3 ^ hn::Set(u, (key >> 32) + (round * 0xBB67AE85));
-    x1 = second;
-    x3 = first;
+    for (auto& x : words) {
+      const auto first = times(0xD2511F53, x[0]);
+      const auto second = times(0xCD9E8D57, x[2]);
+      x[0] = hn::ShiftRight<32>(second) ^ x[1] ^ hn::Set(u, key + (round * 0x9E3779B9));
+      x[1] = second;
+      x[2] = hn::ShiftRight<32>(first) ^ x[3] ^ hn::Set(u, (key >> 32) + (round * 0xBB67AE85));
+      x[3] = first;
+    }
   }
   // In the mantissa of 2^20, a word counts units of 2^-32. Half a unit is added.
   const auto fraction = [&](auto word) HWY_ATTR {
     return (hn::BitCast(d, word & hn::Set(u, 0xFFFFFFFF)) | hn::Set(d, 0x1p20)) -
            hn::Set(d, 0x1p20 - 0x1p-33);
   };
-  hn::StoreInterleaved4(fraction(x0), fraction(x1), fraction(x2), fraction(x3), d, values);
+  for (const auto& x : words) {
+    hn::StoreInterleaved4(fraction(x[0]), fraction(x[1]), fraction(x[2]), fraction(x[3]), d, values);
+    values += 4 * hn::Lanes(d);
+  }
 }
 
 /// The words [first, first + count) of a stream.
 HWY_FLATTEN void draw_uniform(std::uint64_t key, Index first, Index count, double* values) {
+  constexpr Index vectors = 4;
   const auto batch = static_cast<Index>(4 * hn::Lanes(hn::ScalableTag<double>()));
   for (Index done = 0; done < count;) {
     const Index skipped = (first + done) % 4;
-    for (; skipped == 0 && done + batch <= count; done += batch)
-      philox(key, (first + done) / 4, values + done);
+    for (; skipped == 0 && done + (vectors * batch) <= count; done += vectors * batch)
+      philox<vectors>(key, (first + done) / 4, values + done);
     if (done == count) return;
     std::array<double, 4 * HWY_MAX_BYTES / sizeof(double)> part;
-    philox(key, (first + done) / 4, part.data());
+    philox<1>(key, (first + done) / 4, part.data());
     const Index taken = std::min(batch - skipped, count - done);
     std::copy_n(&part[skipped], taken, values + done);
     done += taken;
@@ -65,28 +73,35 @@ HWY_FLATTEN void draw_uniform(std::uint64_t key, Index first, Index count, doubl
 }
 
 /// With x = 2u - 1, the quantile is x times a smooth function of sqrt(2 - ln(1 - x^2)), here a
-/// least-squares polynomial.
+/// least-squares polynomial. In one loop, the chain of steps would be too long to overlap the next.
 void uniform_to_normal(Index count, double* values) {
-  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
-    const auto constant = [&](double value) HWY_ATTR { return hn::Set(d, value); };
-    const hn::RebindToUnsigned<decltype(d)> u;
-    const auto one = constant(1);
-    const auto x = (hn::LoadU(d, values + i) * constant(2)) - one;
-    const auto tail = (one - x) * (one + x);
-
-    const auto power = binade(d, tail);
-    const auto field = hn::ShiftRight<52>(hn::BitCast(u, power));
-    const auto exponent = hn::Or(hn::BitCast(d, field), constant(0x1p52)) - constant(0x1p52 + 1023);
-    const auto s = (tail - power) / (tail + power);
-    const auto atanh = s * (one + (s * s * (constant(1.0 / 3) + (s * s * constant(0.2)))));
-    const auto t = hn::Sqrt(constant(2) - (exponent * constant(std::numbers::ln2)) - atanh - atanh);
-
-    auto factor = constant(-0.00353862168);
-    for (const double next : {0.0778403247, -0.653948688, 2.61295179, -3.39690870, 2.39128545}) {
-      factor = factor * t + constant(next);
-    }
-    hn::StoreU(x * factor, d, values + i);
-  });
+  std::array<double, 256> steps;
+  for (Index done = 0; done < count; done += std::ssize(steps)) {
+    const Index length = std::min(std::ssize(steps), count - done);
+    double* own = values + done;
+    for_lanes(length, [&](auto d, std::size_t i) HWY_ATTR {
+      const auto constant = [&](double value) HWY_ATTR { return hn::Set(d, value); };
+      const hn::RebindToUnsigned<decltype(d)> u;
+      const auto one = constant(1);
+      const auto x = (hn::LoadU(d, own + i) * constant(2)) - one;
+      const auto tail = (one - x) * (one + x);
+      const auto power = binade(d, tail);
+      const auto field = hn::BitCast(d, hn::ShiftRight<52>(hn::BitCast(u, power)));
+      const auto exponent = hn::Or(field, constant(0x1p52)) - constant(0x1p52 + 1023);
+      const auto s = (tail - power) / (tail + power);
+      const auto atanh = s * (one + (s * s * (constant(1.0 / 3) + (s * s * constant(0.2)))));
+      hn::StoreU(x, d, own + i);
+      hn::StoreU(constant(2) - (exponent * constant(std::numbers::ln2)) - atanh - atanh, d,
+                 &steps[i]);
+    });
+    for_lanes(length, [&](auto d, std::size_t i) HWY_ATTR {
+      const auto t = hn::Sqrt(hn::LoadU(d, &steps[i]));
+      auto factor = hn::Set(d, -0.00353862168);
+      for (const double next : {0.0778403247, -0.653948688, 2.61295179, -3.39690870, 2.39128545})
+        factor = factor * t + hn::Set(d, next);
+      hn::StoreU(hn::LoadU(d, own + i) * factor, d, own + i);
+    });
+  }
 }
 
 }  // namespace

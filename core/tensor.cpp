@@ -4,6 +4,7 @@
 #include <opdiff/core/lists.h>
 #include <opdiff/core/threads.h>
 
+#include <emmintrin.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <oneapi/tbb/task_arena.h>
@@ -61,36 +62,50 @@ std::vector<Loop> loops_of(const Tensor& from, const Tensor& to) {
   return loops;
 }
 
-/// A square of 16-byte rows. Each perfect shuffle compiles to one interleaving for each row.
+/// A row of a square, and the two rows that the elements of a pair give when taken in turn.
+struct Lanes {
+  __m128i bits;
+};
+template <std::size_t Width>
+std::array<Lanes, 2> interleaved(__m128i a, __m128i b) {
+  if (Width == 1) return {{{_mm_unpacklo_epi8(a, b)}, {_mm_unpackhi_epi8(a, b)}}};
+  if (Width == 2) return {{{_mm_unpacklo_epi16(a, b)}, {_mm_unpackhi_epi16(a, b)}}};
+  if (Width == 4) return {{{_mm_unpacklo_epi32(a, b)}, {_mm_unpackhi_epi32(a, b)}}};
+  return {{{_mm_unpacklo_epi64(a, b)}, {_mm_unpackhi_epi64(a, b)}}};
+}
+
+/// A square with rows of 16 bytes, by perfect shuffles. Every x86-64 has these instructions.
 template <class Element>
 void transpose_square(const Element* source, Index from, Element* target, Index to) {
   constexpr Index side = 16 / sizeof(Element);
-  std::array<std::array<Element, side>, side> rows;
-  for (Index i = 0; i < side; ++i) std::memcpy(rows[i].data(), source + (i * from), 16);
+  std::array<Lanes, side> rows;
+  for (Index i = 0; i < side; ++i) std::memcpy(&rows[i], source + (i * from), 16);
 #pragma GCC unroll 4
   for (Index pass = 1; pass < side; pass *= 2) {
     const auto before = rows;
-#pragma GCC unroll 16
-    for (Index i = 0; i < side; ++i) {
-      for (Index j = 0; j < side; ++j)
-        rows[i][j] = before[(i / 2) + (j % 2 * side / 2)][(i % 2 * side / 2) + (j / 2)];
+    for (Index i = 0; i < side / 2; ++i) {
+      const auto pair = interleaved<sizeof(Element)>(before[i].bits, before[i + (side / 2)].bits);
+      rows[2 * i] = pair[0];
+      rows[(2 * i) + 1] = pair[1];
     }
   }
-  for (Index i = 0; i < side; ++i) std::memcpy(target + (i * to), rows[i].data(), 16);
+  for (Index i = 0; i < side; ++i) std::memcpy(target + (i * to), &rows[i], 16);
 }
 
 /// `rows` is contiguous in the source and `columns` in the target. A tile stays in the cache.
 template <class Element>
-void transpose(const Loop& rows, const Loop& columns, const Element* source, Element* target) {
+void transpose(const Loop rows, const Loop columns, const Element* source, Element* target) {
   constexpr Index side = 16 / sizeof(Element);
-  constexpr Index tile = 4 * side;
+  constexpr Index tile = 64;
   const Index height = rows.count / side * side;
   const Index width = columns.count / side * side;
   for (Index top = 0; top < height; top += tile) {
-    for (Index j = 0; j < width; j += side) {
+    for (Index left = 0; left < width; left += tile) {
       for (Index i = top; i < std::min(top + tile, height); i += side) {
-        transpose_square(source + i + (j * columns.from), columns.from, target + (i * rows.to) + j,
-                         rows.to);
+        for (Index j = left; j < std::min(left + tile, width); j += side) {
+          transpose_square(source + i + (j * columns.from), columns.from,
+                           target + (i * rows.to) + j, rows.to);
+        }
       }
     }
   }
