@@ -4,7 +4,6 @@
 #include <opdiff/core/lists.h>
 #include <opdiff/core/threads.h>
 
-#include <emmintrin.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <oneapi/tbb/task_arena.h>
@@ -62,31 +61,26 @@ std::vector<Loop> loops_of(const Tensor& from, const Tensor& to) {
   return loops;
 }
 
-/// A row of a square, and the two rows that the elements of a pair give when taken in turn.
-struct Lanes {
-  __m128i bits;
-};
-template <std::size_t Width>
-std::array<Lanes, 2> interleaved(__m128i a, __m128i b) {
-  if (Width == 1) return {{{_mm_unpacklo_epi8(a, b)}, {_mm_unpackhi_epi8(a, b)}}};
-  if (Width == 2) return {{{_mm_unpacklo_epi16(a, b)}, {_mm_unpackhi_epi16(a, b)}}};
-  if (Width == 4) return {{{_mm_unpacklo_epi32(a, b)}, {_mm_unpackhi_epi32(a, b)}}};
-  return {{{_mm_unpacklo_epi64(a, b)}, {_mm_unpackhi_epi64(a, b)}}};
-}
-
-/// A square with rows of 16 bytes, by perfect shuffles. Every x86-64 has these instructions.
-template <class Element>
-void transpose_square(const Element* source, Index from, Element* target, Index to) {
-  constexpr Index side = 16 / sizeof(Element);
-  std::array<Lanes, side> rows;
+/// A square with rows of 16 bytes, by perfect shuffles, each of which is an instruction for a row.
+template <class Element, std::size_t... Lane>
+void transpose_square(const Element* source, Index from, Element* target, Index to,
+                      std::index_sequence<Lane...> /*lanes*/) {
+  constexpr Index side = sizeof...(Lane);
+  using Vector [[gnu::vector_size(16)]] = Element;
+  struct Row {
+    Vector lanes;
+  };
+  std::array<Row, side> rows;
   for (Index i = 0; i < side; ++i) std::memcpy(&rows[i], source + (i * from), 16);
 #pragma GCC unroll 4
   for (Index pass = 1; pass < side; pass *= 2) {
     const auto before = rows;
     for (Index i = 0; i < side / 2; ++i) {
-      const auto pair = interleaved<sizeof(Element)>(before[i].bits, before[i + (side / 2)].bits);
-      rows[2 * i] = pair[0];
-      rows[(2 * i) + 1] = pair[1];
+      const Vector a = before[i].lanes;
+      const Vector b = before[i + (side / 2)].lanes;
+      rows[2 * i].lanes = __builtin_shufflevector(a, b, ((Lane / 2) + (Lane % 2 * side))...);
+      rows[(2 * i) + 1].lanes =
+          __builtin_shufflevector(a, b, (((side + Lane) / 2) + (Lane % 2 * side))...);
     }
   }
   for (Index i = 0; i < side; ++i) std::memcpy(target + (i * to), &rows[i], 16);
@@ -104,7 +98,7 @@ void transpose(const Loop rows, const Loop columns, const Element* source, Eleme
       for (Index i = top; i < std::min(top + tile, height); i += side) {
         for (Index j = left; j < std::min(left + tile, width); j += side) {
           transpose_square(source + i + (j * columns.from), columns.from,
-                           target + (i * rows.to) + j, rows.to);
+                           target + (i * rows.to) + j, rows.to, std::make_index_sequence<side>());
         }
       }
     }
