@@ -17,9 +17,9 @@ HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
 namespace {
 
-/// Philox4x32-10, of Salmon, Moraes, Dror and Shaw. A test holds it to their Random123. A lane takes
-/// a counter, and gives four words as fractions of 2^32. Each word is the low half of its lane.
-/// Several vectors go side by side, since each round waits for the last.
+/// Philox4x32-10, of Salmon, Moraes, Dror and Shaw. A test holds it to their Random123. A lane
+/// takes a counter, and gives four words as fractions of 2^32. Each word is the low half of its
+/// lane. Several vectors go side by side, since each round waits for the last.
 template <std::size_t Vectors>
 HWY_INLINE void philox(std::uint64_t key, std::uint64_t counter, double* values) {
   const hn::ScalableTag<double> d;
@@ -50,7 +50,8 @@ HWY_INLINE void philox(std::uint64_t key, std::uint64_t counter, double* values)
            hn::Set(d, 0x1p20 - 0x1p-33);
   };
   for (const auto& x : words) {
-    hn::StoreInterleaved4(fraction(x[0]), fraction(x[1]), fraction(x[2]), fraction(x[3]), d, values);
+    hn::StoreInterleaved4(fraction(x[0]), fraction(x[1]), fraction(x[2]), fraction(x[3]), d,
+                          values);
     values += 4 * hn::Lanes(d);
   }
 }

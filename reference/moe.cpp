@@ -1,5 +1,6 @@
 #include <opdiff/reference/moe.h>
 
+#include <opdiff/core/threads.h>
 #include <opdiff/core/values.h>
 #include <opdiff/reference/rowwise.h>
 
@@ -10,8 +11,8 @@
 
 namespace opdiff {
 
-Routing::Routing(const MoeRoute& settings, const Tensors& inputs)
-    : route(settings), exponents(to_matrix(inputs["logits"])) {
+Routing::Routing(const MoeRoute& settings, const Tensors& inputs, Index first_token, Index tokens)
+    : route(settings), exponents(rows_of(inputs["logits"], first_token, tokens)) {
   if (route.scoring == MoeRoute::Scoring::softmax) {
     const SoftmaxSteps steps(exponents);
     exponents = steps.shifted;
@@ -43,6 +44,13 @@ Matrix Routing::weights(const Matrix& ids) const {
   return chosen * route.scale;
 }
 
+void for_each_routing(const MoeRoute& route, const Tensors& inputs,
+                      const std::function<void(Index, const Routing&)>& visit) {
+  parallel_ranges(route.tokens, ceil_div(8192, route.experts), [&](Index first, Index count) {
+    visit(first, Routing(route, inputs, first, count));
+  });
+}
+
 std::vector<Index> ranking(const std::vector<double>& values) {
   std::vector<Index> order(values.size());
   std::iota(order.begin(), order.end(), 0);
@@ -52,43 +60,66 @@ std::vector<Index> ranking(const std::vector<double>& values) {
 
 Tensors moe_route_reference(const Case& c, const Tensors& inputs) {
   const auto route = read<MoeRoute>(c);
-  const Routing routing(route, inputs);
   const Index size = route.experts / route.groups;
   Matrix ids(route.tokens, route.top_k);
-  for (Index token = 0; token < route.tokens; ++token) {
-    std::vector<double> keys(routing.keys.row(token).begin(), routing.keys.row(token).end());
-    const std::vector<Index> groups = ranking(routing.group_scores(keys.data()));
-    for (Index i = route.kept_groups(); i < route.groups; ++i)
-      std::fill_n(&keys[groups[i] * size], size, -std::numeric_limits<double>::infinity());
-    std::copy_n(ranking(keys).begin(), route.top_k, ids.row(token).begin());
-  }
+  Matrix weights(route.tokens, route.top_k);
+  for_each_routing(route, inputs, [&](Index first, const Routing& routing) {
+    const Index count = routing.keys.rows();
+    for (Index row = 0; row < count; ++row) {
+      std::vector<double> keys(routing.keys.row(row).begin(), routing.keys.row(row).end());
+      const std::vector<Index> groups = ranking(routing.group_scores(keys.data()));
+      for (Index i = route.kept_groups(); i < route.groups; ++i)
+        std::fill_n(&keys[groups[i] * size], size, -std::numeric_limits<double>::infinity());
+      std::copy_n(ranking(keys).begin(), route.top_k, ids.row(first + row).begin());
+    }
+    weights.middleRows(first, count) = routing.weights(ids.middleRows(first, count));
+  });
   Tensors results;
-  results.assign("weights", to_tensor(routing.weights(ids)));
+  results.assign("weights", to_tensor(weights));
   results.assign("ids", to_tensor(ids));
   return results;
 }
 
-Tensors moe_dispatch_reference(const Case& c, const Tensors& inputs) {
-  const auto dispatch = read<MoeDispatch>(c);
-  const auto [offsets, counts] = dispatch.ranges(inputs["ids"]);
-  const Matrix x = to_matrix(inputs["x"]);
-  Matrix rows = to_matrix(inputs["ids"]);
-  const Tensor y = Tensor::empty(DType::fp64, {dispatch.slots(), dispatch.n});
-  clear(y);
+Tensors dispatch_places(const MoeDispatch& dispatch, const Tensor& ids) {
+  const auto [offsets, counts] = dispatch.ranges(ids);
+  Matrix rows = to_matrix(ids);
   std::vector<Index> next = offsets;
   for (Index i = 0; i < rows.size(); ++i) {
-    if (rows(i) < 0) continue;
-    const Index row = next[static_cast<Index>(rows(i))]++;
-    as_matrix(y).row(row) = x.row(i / dispatch.top_k);
-    rows(i) = static_cast<double>(row);
+    if (rows(i) >= 0) rows(i) = static_cast<double>(next[static_cast<Index>(rows(i))]++);
   }
   Tensors results;
-  results.assign("y", y);
   results.assign("rows", to_tensor(rows));
   results.assign("offsets", make_tensor(DType::fp64, {dispatch.experts + 1},
                                         {offsets.begin(), offsets.end()}));
   results.assign("counts",
                  make_tensor(DType::fp64, {dispatch.experts}, {counts.begin(), counts.end()}));
+  return results;
+}
+
+std::vector<Index> tokens_sent(const MoeDispatch& dispatch, const Tensor& rows) {
+  const std::vector<double> places = read_values(rows);
+  std::vector<Index> tokens(dispatch.slots(), -1);
+  for (Index i = 0; i < std::ssize(places); ++i) {
+    if (places[i] >= 0) tokens[static_cast<Index>(places[i])] = i / dispatch.top_k;
+  }
+  return tokens;
+}
+
+Tensor dispatched(const Tensor& x, const std::vector<Index>& tokens) {
+  Tensor y = Tensor::empty(DType::fp64, {std::ssize(tokens), x.shape[1]});
+  clear(y);
+  for (Index row = 0; row < y.shape[0]; ++row) {
+    if (tokens[row] >= 0) read_values(x[tokens[row]], y[row].as<double>());
+  }
+  return y;
+}
+
+Tensors moe_dispatch_reference(const Case& c, const Tensors& inputs) {
+  const auto dispatch = read<MoeDispatch>(c);
+  const Tensors places = dispatch_places(dispatch, inputs["ids"]);
+  Tensors results;
+  results.assign("y", dispatched(inputs["x"], tokens_sent(dispatch, places["rows"])));
+  for (const auto& [name, tensor] : places) results.assign(name, tensor);
   return results;
 }
 

@@ -1,11 +1,13 @@
 #include <opdiff/tolerance/moe.h>
 
+#include <opdiff/core/threads.h>
 #include <opdiff/core/values.h>
 #include <opdiff/reference/moe.h>
 
 #include <fmt/format.h>
 
-#include <algorithm>
+#include <atomic>
+#include <cstring>
 
 namespace opdiff {
 namespace {
@@ -73,11 +75,29 @@ std::optional<Mismatch> judge_rows(const MoeDispatch& dispatch, const Tensor& gi
   return mismatch.elements.empty() ? std::nullopt : std::optional(mismatch);
 }
 
+/// Whether every row has the very bits of its token, or of zeros.
+bool holds_copies(const Tensor& given_y, const Tensor& given_x, const std::vector<Index>& tokens) {
+  const auto by_rows = [](const Tensor& all) { return all.strides[1] == 1 ? all : copy_of(all); };
+  const Tensor x = by_rows(given_x);
+  const Tensor y = by_rows(given_y);
+  const auto width = static_cast<Index>(size_of(x.dtype));
+  const std::vector<std::byte> zeros(x.shape[1] * width);
+  std::atomic<bool> holds = x.dtype == y.dtype;
+  parallel_ranges(y.shape[0], ceil_div(1 << 18, y.shape[1]), [&](Index first, Index count) {
+    for (Index row = first; row < first + count && holds; ++row) {
+      const std::byte* due =
+          tokens[row] < 0 ? zeros.data() : x.data + (tokens[row] * x.strides[0] * width);
+      if (std::memcmp(y.data + (row * y.strides[0] * width), due, zeros.size()) != 0) holds = false;
+    }
+  });
+  return holds;
+}
+
 }  // namespace
 
 Ruling rule_on_dispatch(const Case& c, const Tensors& inputs, const Tensors& outputs) {
   const auto dispatch = read<MoeDispatch>(c);
-  Ruling ruling{{}, moe_dispatch_reference(c, inputs)};
+  Ruling ruling{{}, dispatch_places(dispatch, inputs["ids"])};
   const Matrix rows = to_matrix(outputs["rows"]);
   ruling.mismatch = judge_ranges(dispatch, inputs, outputs, ruling.expected);
   if (!ruling.mismatch)
@@ -85,21 +105,18 @@ Ruling rule_on_dispatch(const Case& c, const Tensors& inputs, const Tensors& out
   if (ruling.mismatch) return ruling;
 
   // The kernel's order uses the same rows as the reference's.
-  auto y = as_matrix(ruling.expected["y"]);
-  const Matrix x = to_matrix(inputs["x"]);
-  for (Index i = 0; i < rows.size(); ++i) {
-    if (rows(i) >= 0) y.row(static_cast<Index>(rows(i))) = x.row(i / dispatch.top_k);
-  }
-  const std::vector<Index> wrong = unequal(to_matrix(outputs["y"]), y);
+  const std::vector<Index> tokens = tokens_sent(dispatch, outputs["rows"]);
+  if (holds_copies(outputs["y"], inputs["x"], tokens)) return ruling;
+  ruling.expected.assign("y", dispatched(inputs["x"], tokens));
+  const std::vector<Index> wrong =
+      unequal(to_matrix(outputs["y"]), as_matrix(ruling.expected["y"]));
   if (wrong.empty()) return ruling;
   const Index row = wrong[0] / dispatch.n;
-  const Index slot =
-      std::find(rows.data(), rows.data() + rows.size(), static_cast<double>(row)) - rows.data();
   ruling.mismatch = {
       Kind::layout,
-      slot < rows.size()
+      tokens[row] >= 0
           ? fmt::format("row {} of y is no copy of token {}, which was sent there", row,
-                        slot / dispatch.top_k)
+                        tokens[row])
           : fmt::format(
                 "row {} of y is padding and is not 0; state padding=any if nothing reads it", row),
       "y", wrong};

@@ -22,12 +22,13 @@ struct Objection {
 /// One token's keys, as low and as high as a sound kernel may find them.
 class Bounds {
  public:
-  Bounds(const Routing& routing, Index token, double reach, double least)
-      : routing_(routing), route_(routing.route), token_(token) {
-    const Matrix exponents = finite_part(routing.exponents.row(token)).abs();
-    const Matrix keys = routing.keys.row(token);
+  /// `row` is its place among the routing's tokens.
+  Bounds(const Routing& routing, Index row, Index token, double reach, double least)
+      : routing_(routing), route_(routing.route), row_(row), token_(token) {
+    const Matrix exponents = finite_part(routing.exponents.row(row)).abs();
+    const Matrix keys = routing.keys.row(row);
     // A score near 1 does not feel its exponent.
-    const Matrix scores = routing.scores.row(token);
+    const Matrix scores = routing.scores.row(row);
     const Matrix slack =
         reach * (scores * (1 + exponents * (1 - scores)) + finite_part(keys).abs()) + least;
     low_ = keys - slack;
@@ -77,10 +78,10 @@ class Bounds {
     const Index worst = std::ranges::min(ids, {}, [&](Index id) { return high_(id); });
     const Index rival = std::ranges::max(kept, {}, key_left);
     if (high_(worst) >= key_left(rival)) return {};
-    const double own = routing_.keys(token_, worst);
-    const double other = routing_.keys(token_, best_left[rival]);
+    const double own = routing_.keys(row_, worst);
+    const double other = routing_.keys(row_, best_left[rival]);
     const bool is_close =
-        other - own < 0x1p-7 * std::max(routing_.scores(token_, worst), std::abs(own));
+        other - own < 0x1p-7 * std::max(routing_.scores(row_, worst), std::abs(own));
     return Objection{
         is_close ? Kind::precision : Kind::unexplained,
         fmt::format("token {} picks expert {} (score {:.7g}) over expert {} ({:.7g}){}", token_,
@@ -91,6 +92,7 @@ class Bounds {
  private:
   const Routing& routing_;
   const MoeRoute& route_;
+  Index row_;
   Index token_;
   Matrix low_;
   Matrix high_;
@@ -103,28 +105,43 @@ double least_error(const MoeRoute& route, const Path& path) {
                                                       : 2 * margins::wide_floor;
 }
 
-std::optional<Mismatch> judge_choices(const Routing& routing, const Path& path, const Matrix& ids) {
+/// Whether no other expert has a higher key than those picked, with no groups to heed.
+bool is_plainly_right(const Routing& routing, Index row, const std::vector<Index>& ids) {
+  if (routing.route.kept_groups() < routing.route.groups) return false;
+  const auto keys = routing.keys.row(row);
+  const double least = keys(std::ranges::min(ids, {}, [&](Index id) { return keys(id); }));
+  return (keys > least).count() ==
+         std::ranges::count_if(ids, [&](Index id) { return keys(id) > least; });
+}
+
+std::optional<Objection> judge_choice(const Routing& routing, Index row, Index token,
+                                      const Path& path, const Matrix& all_ids) {
   const MoeRoute& route = routing.route;
+  const std::vector<Index> ids(all_ids.row(token).begin(), all_ids.row(token).end());
+  if (const auto [least, most] = std::ranges::minmax(ids); least < 0 || most >= route.experts) {
+    return Objection{Kind::layout, fmt::format("token {} picks expert {}, of {}", token,
+                                               least < 0 ? least : most, route.experts)};
+  }
+  if (std::set(ids.begin(), ids.end()).size() < ids.size())
+    return Objection{Kind::layout, fmt::format("token {} picks one expert twice", token)};
+  if (is_plainly_right(routing, row, ids)) return {};
   const double reach =
       path.rounds(Shortcut::eager_steps) ? format_of(path.storage).epsilon() : margins::fp32_choice;
+  return Bounds(routing, row, token, reach, least_error(route, path)).objection(ids);
+}
+
+/// Of each token's objection, if it has one.
+std::optional<Mismatch> mismatch_of(const std::vector<std::optional<Objection>>& objections,
+                                    Index top_k) {
   std::optional<Mismatch> mismatch;
-  for (Index token = 0; token < route.tokens; ++token) {
-    const std::vector<Index> own(ids.row(token).begin(), ids.row(token).end());
-    std::optional<Objection> objection;
-    if (const auto [least, most] = std::ranges::minmax(own); least < 0 || most >= route.experts) {
-      objection = {Kind::layout, fmt::format("token {} picks expert {}, of {}", token,
-                                             least < 0 ? least : most, route.experts)};
-    } else if (std::set(own.begin(), own.end()).size() < own.size()) {
-      objection = {Kind::layout, fmt::format("token {} picks one expert twice", token)};
-    } else {
-      objection = Bounds(routing, token, reach, least_error(route, path)).objection(own);
-    }
+  for (Index token = 0; token < std::ssize(objections); ++token) {
+    const std::optional<Objection>& objection = objections[token];
     if (!objection) continue;
     // Among many wrong choices, some are close by chance.
     if (!mismatch) mismatch = {objection->kind, objection->message, "ids"};
     if (mismatch->kind == Kind::precision && objection->kind != Kind::precision)
       mismatch = {objection->kind, objection->message, "ids", mismatch->elements};
-    for (Index j = 0; j < route.top_k; ++j) mismatch->elements.push_back((token * route.top_k) + j);
+    for (Index j = 0; j < top_k; ++j) mismatch->elements.push_back((token * top_k) + j);
   }
   return mismatch;
 }
@@ -133,27 +150,39 @@ std::optional<Mismatch> judge_choices(const Routing& routing, const Path& path, 
 
 Ruling rule_on_route(const Case& c, const Tensors& inputs, const Tensors& outputs) {
   const auto route = read<MoeRoute>(c);
-  const Routing routing(route, inputs);
   const Matrix ids = to_matrix(outputs["ids"]);
-  if (auto mismatch = judge_choices(routing, c.path, ids))
-    return {std::move(mismatch), moe_route_reference(c, inputs)};
-
-  const Matrix weights = routing.weights(ids);
+  const double root = std::sqrt(static_cast<double>(route.top_k));
+  std::vector<std::optional<Objection>> objections(route.tokens);
+  Matrix weights(ids.rows(), ids.cols());
   Matrix steps(ids.rows(), ids.cols());
-  for (Index i = 0; i < ids.size(); ++i)
-    steps(i) = routing.exponents(i / ids.cols(), static_cast<Index>(ids(i)));
-  steps = 2 + finite_part(steps).abs();
-  Column of_sums = Column::Constant(route.tokens, std::sqrt(static_cast<double>(route.top_k)));
-  if (route.scoring == MoeRoute::Scoring::softmax) of_sums += sum_scales(routing.scores);
+  Column of_sums = Column::Constant(route.tokens, root);
   // How far a weight moves for a unit of error in each of the token's scores.
   Matrix per_score = Matrix::Constant(ids.rows(), ids.cols(), std::abs(route.scale));
-  for (Index token = 0; token < route.tokens && route.renormalize; ++token) {
-    double sum = 0;
-    for (const double id : ids.row(token)) sum += routing.scores(token, static_cast<Index>(id));
-    per_score.row(token) = (per_score.row(token) + std::sqrt(static_cast<double>(route.top_k)) *
-                                                       weights.row(token).abs()) /
-                           sum;
-  }
+  for_each_routing(route, inputs, [&](Index first, const Routing& routing) {
+    const Index count = routing.scores.rows();
+    bool objected = false;
+    for (Index row = 0; row < count; ++row) {
+      objections[first + row] = judge_choice(routing, row, first + row, c.path, ids);
+      objected |= objections[first + row].has_value();
+    }
+    if (objected) return;
+    weights.middleRows(first, count) = routing.weights(ids.middleRows(first, count));
+    if (route.scoring == MoeRoute::Scoring::softmax)
+      of_sums.segment(first, count) += sum_scales(routing.scores);
+    for (Index row = 0, token = first; row < count; ++row, ++token) {
+      double sum = 0;
+      for (Index j = 0; j < route.top_k; ++j) {
+        steps(token, j) = routing.exponents(row, static_cast<Index>(ids(token, j)));
+        sum += routing.scores(row, static_cast<Index>(ids(token, j)));
+      }
+      if (route.renormalize)
+        per_score.row(token) = (per_score.row(token) + root * weights.row(token).abs()) / sum;
+    }
+  });
+  if (auto mismatch = mismatch_of(objections, route.top_k))
+    return {std::move(mismatch), moe_route_reference(c, inputs)};
+
+  steps = 2 + finite_part(steps).abs();
   per_score *= least_error(route, c.path) / margins::wide_floor / margins::wide;
   std::vector<RowTerm> terms = {wide_term(
       [&](const Rows& rows) -> Matrix {

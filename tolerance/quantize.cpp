@@ -1,5 +1,6 @@
 #include <opdiff/tolerance/quantize.h>
 
+#include <opdiff/core/threads.h>
 #include <opdiff/core/values.h>
 #include <opdiff/reference/quantize.h>
 #include <opdiff/tolerance/margins.h>
@@ -8,12 +9,24 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 namespace opdiff {
 namespace {
 
 using Values = std::vector<double>;
 using ScaleRounding = Quantize::ScaleRounding;
+
+/// All that `find(first, count, found)` finds in the pieces of [0, size), in order.
+std::vector<Index> find_in_pieces(
+    Index size, Index piece, const std::function<void(Index, Index, std::vector<Index>&)>& find) {
+  std::vector<std::vector<Index>> found(ceil_div(size, piece));
+  parallel_ranges(size, piece,
+                  [&](Index first, Index count) { find(first, count, found[first / piece]); });
+  std::vector<Index> all;
+  for (const std::vector<Index>& part : found) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
 
 class Judge {
  public:
@@ -24,13 +37,14 @@ class Judge {
                                                     : margins::fp32_choice) {}
 
   [[nodiscard]] Ruling rule(const Tensors& outputs) const {
-    const Values ideal = exact_.scales();
-    const Values scales = quantize_.static_scale ? ideal : read_values(outputs["scales"]);
-    if (auto mismatch = judge_scales(scales))
+    const Values scales = quantize_.static_scale ? exact_.scales() : read_values(outputs["scales"]);
+    if (auto mismatch = judge_scales(scales)) {
+      const Values ideal = exact_.scales();
       return {std::move(mismatch), exact_.results(exact_.codes(ideal), ideal)};
+    }
     const bool packed = quantize_.code_dtype() == DType::e2m1;
-    std::optional<Mismatch> mismatch = judge_codes(
-        read_values(packed ? unpack_fp4(outputs["codes"], 1) : outputs["codes"]), scales);
+    std::optional<Mismatch> mismatch =
+        judge_codes(flattened(packed ? unpack_fp4(outputs["codes"], 1) : outputs["codes"]), scales);
     if (!mismatch) return {};
     if (packed) {
       for (Index& element : mismatch->elements) element /= 2;
@@ -64,14 +78,15 @@ class Judge {
 
   [[nodiscard]] std::optional<Mismatch> judge_scales(const Values& scales) const {
     const Values& maxima = exact_.maxima();
-    const auto wrong_for = [&](ScaleRounding rounding, const auto& change) {
-      std::vector<Index> wrong;
-      for (Index i = 0; i < std::ssize(scales) && !quantize_.static_scale; ++i) {
-        if (!suits(change(scales[i]), maxima[i], rounding)) wrong.push_back(i);
-      }
-      return wrong;
+    if (quantize_.static_scale) return {};
+    const auto wrong_for = [&](ScaleRounding rounding) {
+      return find_in_pieces(std::ssize(scales), 1024, [&](Index first, Index count, auto& wrong) {
+        for (Index i = first; i < first + count; ++i) {
+          if (!suits(scales[i], maxima[i], rounding)) wrong.push_back(i);
+        }
+      });
     };
-    const std::vector<Index> wrong = wrong_for(quantize_.rounding(), std::identity());
+    const std::vector<Index> wrong = wrong_for(quantize_.rounding());
     if (wrong.empty()) return {};
     const double scale = scales[wrong[0]];
     const double maximum = maxima[wrong[0]];
@@ -91,7 +106,7 @@ class Judge {
       return found(Kind::scale, "returns the reciprocals of the scales");
     for (const ScaleRounding rounding :
          {ScaleRounding::up, ScaleRounding::floor, ScaleRounding::even}) {
-      if (quantize_.scales_are_powers() && wrong_for(rounding, std::identity()).empty())
+      if (quantize_.scales_are_powers() && wrong_for(rounding).empty())
         return found(Kind::rounding, fmt::format("follows scale_rounding={}", name_of(rounding)));
     }
     const auto in_order = [](Values values) {
@@ -119,11 +134,12 @@ class Judge {
   [[nodiscard]] bool is_of_a_prefix(Index block, double scale) const {
     double maximum = 0;
     bool fits = false;
-    exact_.for_each_run([&](Index first, Index count, Index own) {
-      for (Index i = first; i < first + count && own == block; ++i) {
-        if (std::abs(exact_.x()[i]) <= maximum) continue;
+    exact_.for_each_run(0, quantize_.rows * quantize_.n, [&](Index first, Index count, Index own) {
+      if (own != block) return;
+      for (const double x : exact_.x(first, count)) {
+        if (std::abs(x) <= maximum) continue;
         fits |= maximum > 0 && suits(scale, maximum, quantize_.rounding());
-        maximum = std::abs(exact_.x()[i]);
+        maximum = std::abs(x);
       }
     });
     return fits && scale_dtype_of(quantize_.scaling) == DType::fp32 &&
@@ -131,40 +147,50 @@ class Judge {
   }
 
   /// A quotient may come from a division or from a reciprocal, which may land on either side.
-  [[nodiscard]] std::vector<Index> wrong_codes(const Values& codes, const Values& scales,
+  [[nodiscard]] std::vector<Index> wrong_codes(const Tensor& all_codes, const Values& scales,
                                                Rounding rounding) const {
-    const Values inner = exact_.codes(scales, 1 - reach_, rounding);
-    const Values outer = exact_.codes(scales, 1 + reach_, rounding);
-    std::vector<Index> wrong;
-    exact_.for_each_run([&](Index first, Index count, Index block) {
-      for (Index i = first; i < first + count; ++i) {
-        const bool fits = scales[block] == 0 ? std::isfinite(codes[i])
-                                             : codes[i] == inner[i] || codes[i] == outer[i];
-        if (!fits) wrong.push_back(i);
-      }
-    });
-    return wrong;
+    const auto find = [&](Index first, Index count, std::vector<Index>& wrong) {
+      const Values x = exact_.x(first, count);
+      const Values codes = read_values(all_codes.slice(0, first, count));
+      Values inner = x;
+      exact_.for_each_run(first, count, [&](Index start, Index length, Index block) {
+        exact_.divide(&inner[start], length, scales[block], 1 - reach_);
+      });
+      round_values({quantize_.code_dtype(), rounding}, inner.data(), inner.size());
+      exact_.for_each_run(first, count, [&](Index start, Index length, Index block) {
+        if (std::memcmp(&codes[start], &inner[start], length * sizeof(double)) == 0) return;
+        for (Index i = start; i < start + length; ++i) {
+          if (codes[i] == inner[i] || (scales[block] == 0 && std::isfinite(codes[i]))) continue;
+          double outer = x[i];
+          exact_.divide(&outer, 1, scales[block], 1 + reach_);
+          if (codes[i] != round_value({quantize_.code_dtype(), rounding}, outer))
+            wrong.push_back(first + i);
+        }
+      });
+    };
+    return find_in_pieces(all_codes.size(), Quantisation::piece, find);
   }
 
-  [[nodiscard]] std::optional<Mismatch> judge_codes(const Values& codes,
+  [[nodiscard]] std::optional<Mismatch> judge_codes(const Tensor& stored,
                                                     const Values& scales) const {
-    const std::vector<Index> wrong = wrong_codes(codes, scales, Rounding::nearest_even);
+    const std::vector<Index> wrong = wrong_codes(stored, scales, Rounding::nearest_even);
     if (wrong.empty()) return {};
+    const Values codes = read_values(stored);
     const Index i = wrong[0];
     const double right = exact_.codes(scales)[i];
     const auto found = [&](Kind kind, std::string_view cause) {
       return Mismatch{kind,
-                      fmt::format("{}: x = {:.8g} gets the code {}, not {}", cause, exact_.x()[i],
-                                  codes[i], right),
+                      fmt::format("{}: x = {:.8g} gets the code {}, not {}", cause,
+                                  exact_.x(i, 1)[0], codes[i], right),
                       "codes", wrong};
     };
     if (!std::isfinite(codes[i]))
       return found(Kind::non_finite, std::abs(right) == quantize_.largest_code()
                                          ? "overflows where it must saturate"
                                          : "a code is not finite");
-    if (wrong_codes(codes, scales, Rounding::ties_away).empty())
+    if (wrong_codes(stored, scales, Rounding::ties_away).empty())
       return found(Kind::rounding, "rounds ties away from zero, not to even");
-    if (wrong_codes(codes, scales, Rounding::toward_zero).empty())
+    if (wrong_codes(stored, scales, Rounding::toward_zero).empty())
       return found(Kind::rounding, "rounds toward zero");
     const Values nearest = exact_.codes(scales);
     const auto is_flushed = [&](Index j) {
@@ -176,7 +202,8 @@ class Judge {
     Values swapped = codes;
     for (std::size_t j = 0; j + 1 < codes.size(); j += 2) std::swap(swapped[j], swapped[j + 1]);
     if (quantize_.code_dtype() == DType::e2m1 &&
-        wrong_codes(swapped, scales, Rounding::nearest_even).empty())
+        wrong_codes(make_tensor(DType::fp64, stored.shape, swapped), scales, Rounding::nearest_even)
+            .empty())
       return found(Kind::layout, "packs the first code of a pair into the high half of its byte");
     return found(Kind::unexplained, "a code is not the nearest to x over its scale");
   }
