@@ -2,11 +2,13 @@
 
 #include <opdiff/check/describe.h>
 #include <opdiff/core/convert.h>
+#include <opdiff/core/threads.h>
 #include <opdiff/ops/layout.h>
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 namespace opdiff {
@@ -29,11 +31,30 @@ std::uint64_t poison_of(DType dtype, Side side, int repeat) {
   return (format.sign_bit() | huge) << format.padding_bits;
 }
 
-/// Those bits in every element of the tensor's shape.
-Tensor repeated(std::uint64_t bits, const Tensor& like) {
-  const Tensor element = Tensor::empty(like.dtype, {1});
-  std::memcpy(element.data, &bits, element.bytes());
-  return broadcast(element, like.shape);
+/// Puts those bits in every element.
+void fill(const Tensor& tensor, std::uint64_t bits) {
+  copy_elements(broadcast({reinterpret_cast<std::byte*>(&bits), tensor.dtype}, tensor.shape),
+                tensor);
+}
+
+/// The elements of a contiguous tensor that have those bits, or with `equal` false, others.
+std::vector<Index> elements_with(std::uint64_t bits, bool equal, const Tensor& tensor) {
+  std::vector<Index> elements;
+  with_element_type(tensor.dtype, [&]<class Element>(Element) {
+    const auto* data = tensor.as<const Element>();
+    const auto wanted = static_cast<Element>(bits);
+    std::atomic<bool> found = false;  // these loops vectorise, and nearly always spare the last
+    parallel_ranges(tensor.size(), 1 << 21, [&](Index first, Index count) {
+      Element any = 0;
+      for (Index i = first; i < first + count; ++i)
+        any |= static_cast<Element>((data[i] == wanted) == equal);
+      if (any != 0) found = true;
+    });
+    for (Index i = 0, count = found ? tensor.size() : 0; i < count; ++i) {
+      if ((data[i] == wanted) == equal) elements.push_back(i);
+    }
+  });
+  return elements;
 }
 
 /// One extent of a tensor's storage, bands included, as one row.
@@ -67,9 +88,17 @@ Tensor allocate(const TensorSpec& spec, Side side, int repeat) {
   tensor.storage = spec.far_axis ? std::make_shared<Storage>(lead + banded(tensor), extents)
                                  : std::make_shared<Storage>(banded(tensor));
   tensor.data = tensor.storage->data() + lead + band + spec.offset;
+  const std::uint64_t poison = poison_of(spec.dtype, side, repeat);
   for (const Storage::Extent& extent : tensor.storage->extents()) {
     const Tensor whole = row_of(extent, tensor);
-    copy_elements(repeated(poison_of(spec.dtype, side, repeat), whole), whole);
+    if (side == Side::output || spec.far_axis || tensor.span() != tensor.size()) {
+      fill(whole, poison);
+      continue;
+    }
+    // An input is about to be copied over the rest.
+    const Index before = (band + spec.offset) / width;
+    fill(whole.slice(0, 0, before), poison);
+    fill(whole.slice(0, before + tensor.size(), whole.size() - before - tensor.size()), poison);
   }
   return tensor;
 }
@@ -89,9 +118,8 @@ std::optional<Finding> check_extent(const TensorSpec& spec, const Tensor& tensor
   // With poison put back into the tensor's own elements, a copy must be poison throughout.
   const Tensor copy = copy_of(whole);
   const Index offset = tensor.data - whole.data;
-  copy_elements(repeated(poison, tensor),
-                {copy.data + offset, tensor.dtype, tensor.shape, tensor.strides});
-  const std::vector<Index> written = differing_elements(copy, repeated(poison, copy));
+  fill({copy.data + offset, tensor.dtype, tensor.shape, tensor.strides}, poison);
+  const std::vector<Index> written = elements_with(poison, false, copy);
   if (written.empty()) return {};
 
   const Index first = written[0] - (offset / static_cast<Index>(width));
@@ -157,21 +185,9 @@ std::vector<Finding> GuardedCall::trespasses(const Signature& signature,
 }
 
 std::vector<Index> GuardedCall::unwritten(const TensorSpec& output) const {
-  std::vector<Index> elements;
-  if (!output.overwrites.empty()) return elements;
-  const Tensor values = contiguous(outputs_[output.name]);
-  const std::uint64_t poison = poison_of(values.dtype, Side::output, repeat_);
-  with_element_type(values.dtype, [&]<class Element>(Element) {
-    const auto* data = values.as<const Element>();
-    const Index count = values.size();
-    Element any = 0;  // this loop vectorises, and nearly always spares the next
-    for (Index i = 0; i < count; ++i)
-      any |= static_cast<Element>(data[i] == static_cast<Element>(poison));
-    for (Index i = 0; i < count && any != 0; ++i) {
-      if (data[i] == poison) elements.push_back(i);
-    }
-  });
-  return elements;
+  if (!output.overwrites.empty()) return {};
+  const Tensor& values = outputs_[output.name];
+  return elements_with(poison_of(values.dtype, Side::output, repeat_), true, contiguous(values));
 }
 
 }  // namespace opdiff
