@@ -25,6 +25,39 @@ TEST(Tensor, WritingAViewLeavesTheRest) {
   EXPECT_THAT(read_values(tensor), ElementsAre(1, 8, 3, 4, 9, 6));
 }
 
+TEST(Tensor, CopiesBetweenAnyOrdersOfAxesKeepEveryElement) {
+  // The last is large enough to be shared between threads.
+  for (const auto& [dtype, shape] :
+       std::vector<std::pair<DType, Shape>>{{DType::uint8, {3, 70, 37}},
+                                            {DType::fp16, {67, 1, 17}},
+                                            {DType::int32, {5, 9, 66}},
+                                            {DType::int64, {2, 601, 450}}}) {
+    const Index modulus = dtype == DType::uint8 ? 251 : 2039;
+    std::vector<double> values(element_count(shape));
+    for (Index i = 0; i < std::ssize(values); ++i) values[i] = static_cast<double>(i % modulus);
+    const Tensor whole = make_tensor(dtype, shape, values);
+    std::vector<std::size_t> order = {0, 1, 2};
+    do {
+      const Tensor from = whole.slice(2, 1, shape[2] - 2).permute(order);
+      std::vector<double> expected;
+      for (Index i = 0; i < from.shape[0]; ++i) {
+        for (Index j = 0; j < from.shape[1]; ++j) {
+          for (Index k = 0; k < from.shape[2]; ++k)
+            expected.push_back(
+                values[1 + (i * from.strides[0]) + (j * from.strides[1]) + (k * from.strides[2])]);
+        }
+      }
+      const Tensor copy = copy_of(from);
+      EXPECT_TRUE(read_values(copy) == expected);
+      const Tensor back = copy_of(whole).slice(2, 0, shape[2] - 2).permute(order);
+      copy_elements(copy, back);
+      EXPECT_THAT(differing_elements(back, from), IsEmpty());
+      copy.data[copy.bytes() - 1] ^= std::byte{1};
+      EXPECT_THAT(differing_elements(copy, from), ElementsAre(copy.size() - 1));
+    } while (std::ranges::next_permutation(order).found);
+  }
+}
+
 TEST(Tensor, MismatchesAreRefusedWithTheirValues) {
   EXPECT_EQ(
       refusal([] { copy_elements(two_by_three(DType::fp16), Tensor::empty(DType::fp32, {6})); }),
