@@ -69,7 +69,9 @@ Trial::Trial(const Operator& op, const Kernel& kernel, Case c, int repeats, Warm
   if (std::holds_alternative<Unsupported>(outcome_)) return;
   const Stopwatch stopwatch;
   inputs_ = op.fixtures.inputs_of(case_);
-  if (!op.rule && op.fixtures.probe_of(case_) != nullptr) reference_ = op.reference(case_, inputs_);
+  if (const Probe* probe = op.fixtures.probe_of(case_);
+      !op.rule && probe != nullptr && !probe->accepts)
+    reference_ = op.reference(case_, inputs_);
   if (!op.rule && op.fixtures.probe_of(case_) == nullptr)
     expectations_ = op.expectations(case_, inputs_);
   for (int repeat = 0; repeat < repeats; ++repeat) calls_.emplace_back(signature_, inputs_, repeat);
@@ -105,22 +107,23 @@ const Tensors* Trial::outputs() const {
 }
 
 void Trial::judge_probe(const Probe& probe, const Tensors& outputs, CaseResult& result) const {
+  if (probe.accepts && probe.accepts(case_, inputs_, outputs)) return;
+  const Tensors reference = probe.accepts ? op_.reference(case_, inputs_) : reference_;
   for (const TensorSpec& spec : signature_.outputs) {
     const std::vector<double> values = read_values(outputs[spec.name]);
-    const auto* expected = reference_[spec.name].as<const double>();
+    const auto* expected = reference[spec.name].as<const double>();
     std::vector<Index> wrong;
     for (Index i = 0; i < std::ssize(values); ++i) {
       if (!std::isfinite(values[i]) && std::isfinite(expected[i])) wrong.push_back(i);
     }
     if (wrong.empty()) continue;
-    add_finding(result,
-                describe_non_finite(spec, wrong, outputs[spec.name], reference_[spec.name]));
+    add_finding(result, describe_non_finite(spec, wrong, outputs[spec.name], reference[spec.name]));
     return;
   }
-  if (const auto mismatch = probe.decode({case_, inputs_, reference_, outputs})) {
+  if (const auto mismatch = probe.decode({case_, inputs_, reference, outputs})) {
     add_finding(result, describe(mismatch->kind, mismatch->message,
                                  signature_.output(mismatch->tensor), mismatch->elements,
-                                 outputs[mismatch->tensor], reference_[mismatch->tensor]));
+                                 outputs[mismatch->tensor], reference[mismatch->tensor]));
   }
 }
 
