@@ -1,6 +1,7 @@
 #include <opdiff/core/disk.h>
 
 #include <opdiff/core/errors.h>
+#include <opdiff/core/limits.h>
 
 #include <fmt/format.h>
 #include <sys/stat.h>
@@ -33,6 +34,11 @@ std::string read_file(const fs::path& file, std::size_t most_bytes) {
   std::error_code not_regular;
   const std::uintmax_t size = fs::file_size(file, not_regular);
   std::string bytes;
+  if (!not_regular && size <= most_bytes) {
+    require_memory(static_cast<double>(size),
+                   [&] { return fmt::format("reading '{}'", file.string()); });
+    bytes.reserve(size);
+  }
   std::array<char, 65536> piece;
   while ((not_regular ? bytes.size() : size) <= most_bytes) {
     bytes.append(piece.data(), std::fread(piece.data(), 1, piece.size(), stream.get()));

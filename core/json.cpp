@@ -2,6 +2,7 @@
 
 #include <opdiff/core/disk.h>
 #include <opdiff/core/errors.h>
+#include <opdiff/core/limits.h>
 
 #include <fmt/format.h>
 
@@ -55,18 +56,7 @@ std::string json_text(const Json& json) {
 }
 
 Json parse_json(std::string_view text) {
-  // Copying or printing a value recurses. The parser's own callback takes quadratic time on arrays.
-  constexpr int most_levels = 64;
-  int depth = 0;
-  bool quoted = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char character = text[i];
-    if (character == '"') quoted = !quoted;
-    if (quoted && character == '\\') ++i;
-    if (!quoted && (character == ']' || character == '}')) --depth;
-    if (!quoted && (character == '[' || character == '{') && ++depth > most_levels)
-      throw UsageError(fmt::format("it is nested more than {} levels deep", most_levels));
-  }
+  require_json_limits(text, Keys::ordered);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {

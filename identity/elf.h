@@ -19,7 +19,7 @@ struct ElfNotes {
 ElfNotes read_elf_notes(const std::filesystem::path& file);
 
 /// The size and the contents of the sections whose names start with one of these, in the file's
-/// order.
+/// order. Throws `UsageError` if they hold more than the file does.
 std::vector<std::string> elf_sections(const std::filesystem::path& file,
                                       const std::vector<std::string>& starts);
 

@@ -56,6 +56,11 @@ std::string to_text(const Case& c) {
 
 Case parse_case(std::string_view text) {
   constexpr auto example = "'gemm path=bf16 m=3 n=5 k=7'";
+  constexpr std::size_t longest = 4096;
+  if (text.size() > longest) {
+    throw UsageError(
+        fmt::format("the case '{:.40}...' is over the limit of {} characters", text, longest));
+  }
   std::istringstream words{std::string(text)};
   Case c{};
   if (!(words >> c.op) || c.op.find('=') != std::string::npos) {

@@ -1,10 +1,10 @@
 #include <opdiff/ops/signature.h>
 
 #include <opdiff/core/errors.h>
+#include <opdiff/core/limits.h>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 namespace opdiff {
 
@@ -61,14 +61,11 @@ double Signature::memory_needed() const {
 }
 
 void Signature::require_memory() const {
-  static const double installed =
-      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  if (memory_needed() <= installed) return;
-  std::string shapes;
-  for (const TensorSpec& spec : inputs) shapes += fmt::format(" {}{}", spec.name, spec.shape);
-  throw UsageError(
-      fmt::format("judging{} needs about {:.3g} GiB of memory; this machine has {:.3g}", shapes,
-                  memory_needed() * 0x1p-30, installed * 0x1p-30));
+  opdiff::require_memory(memory_needed(), [&] {
+    std::string task = "judging";
+    for (const TensorSpec& spec : inputs) task += fmt::format(" {}{}", spec.name, spec.shape);
+    return task;
+  });
 }
 
 }  // namespace opdiff

@@ -2,6 +2,7 @@
 
 #include <opdiff/core/disk.h>
 #include <opdiff/core/errors.h>
+#include <opdiff/core/limits.h>
 #include <opdiff/core/lists.h>
 
 #include <fmt/format.h>
@@ -171,6 +172,7 @@ ToleranceFile read_tolerance_file(const std::filesystem::path& file) {
   };
   Reader reader;
   try {
+    require_toml_limits(text);
     return reader.read(toml::parse(text));
   } catch (const toml::parse_error& fault) {
     throw at_line(fault.source().begin.line, fault.description());

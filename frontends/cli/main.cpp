@@ -24,7 +24,8 @@ int main(int argc, char** argv) {
     });
   } catch (const std::exception& error) {
     show_progress("");
-    std::cerr << "opdiff: " << error.what() << '\n';
+    const bool is_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+    std::cerr << "opdiff: " << (is_memory ? "out of memory" : error.what()) << '\n';
     return static_cast<int>(opdiff::Verdict::unjudged);
   }
 }

@@ -83,7 +83,8 @@ void read_output(const std::vector<fs::path>& files, const Case& c, const NamedT
 Outcome play(const ExportedCase& exported, const Layout& layout, const std::vector<fs::path>& files,
              const Tensors& inputs, const Tensors& outputs) {
   if (files.empty()) return Unsupported{"no output came back"};
-  if (files.size() == 1 && lower_case(files[0].extension()) == ".unsupported") {
+  if (files.size() == 1 && fs::is_regular_file(files[0]) &&
+      lower_case(files[0].extension()) == ".unsupported") {
     std::string reason(200, '\0');
     std::ifstream(files[0]).read(reason.data(), std::ssize(reason));
     reason.resize(std::min(reason.size(), reason.find_first_of(std::string_view("\r\n\0", 3))));

@@ -51,6 +51,29 @@ Json json_of(const Content& content) {
   return {{"sha256", content.hash}, {"bytes", content.size}, {"kept", content.bytes.has_value()}};
 }
 
+void for_each_line(std::string_view text, const std::function<void(std::string_view)>& take) {
+  for (std::size_t start = 0, end = 0; start < text.size(); start = end + 1) {
+    end = std::min(text.find('\n', start), text.size());
+    if (end > start) take(text.substr(start, end - start));
+  }
+}
+
+/// Null if it is not JSON.
+Json json_if_any(std::string_view text) try { return parse_json(text); } catch (const UsageError&) {
+  return {};
+}
+
+/// Those that a line of the log names. A person's own lines are carried over too, and name none.
+std::set<std::string> suites_in(std::string_view line) {
+  if (line.find("\"suites\"") == std::string::npos) return {};
+  std::set<std::string> names;
+  Json entry = json_if_any(line);
+  for (const Json& name : entry.is_object() ? entry["suites"] : Json()) {
+    if (name.is_string()) names.insert(name.get<std::string>());
+  }
+  return names;
+}
+
 class Reader {
  public:
   explicit Reader(fs::path folder) : folder_(std::move(folder)) {}
@@ -67,34 +90,41 @@ class Reader {
       throw UsageError("manifest.json has been changed");
     for (const char* name : std::span(own_files).subspan(1)) listed(name);
     Baseline baseline{.hash = sha256(text)};
-    for (const Json& name : manifest_.at("suites")) baseline.suites.push_back(read_suite(name));
-    for (const std::string& line : split(listed("log.jsonl"), "\n")) {
-      const Json entry = Json::parse(line, nullptr, false);
-      for (SuiteRecord& suite : baseline.suites) {
-        if (entry.contains("suites") && contains(entry["suites"], Json(suite.name)))
-          suite.recordings = sha256(suite.recordings + line);
-      }
+    std::map<std::string, std::size_t> places;
+    for (const std::string name : manifest_.at("suites")) {
+      if (!places.emplace(name, baseline.suites.size()).second)
+        throw UsageError("manifest.json lists a suite twice");
+      baseline.suites.push_back(read_suite(name));
     }
+    for_each_line(listed("log.jsonl"), [&](std::string_view line) {
+      for (const std::string& name : suites_in(line)) {
+        if (!places.contains(name)) continue;
+        std::string& recordings = baseline.suites[places[name]].recordings;
+        recordings = sha256(recordings.append(line));
+      }
+    });
     return baseline;
   }
 
   [[nodiscard]] bool has_read(const std::string& name) const { return read_.contains(name); }
 
  private:
-  [[nodiscard]] std::string bytes_of(const std::string& name) const {
+  [[nodiscard]] std::string bytes_of(const std::string& name,
+                                     std::size_t most = largest_index) const {
     if (!fs::is_regular_file(folder_ / name)) throw UsageError(name + " is missing");
-    return read_file(folder_ / name, largest_index);
+    return read_file(folder_ / name, most);
   }
 
-  [[nodiscard]] std::string verified(const std::string& name, const std::string& hash) {
+  [[nodiscard]] std::string verified(const std::string& name, const std::string& hash,
+                                     std::size_t most) {
     read_.insert(name);
-    std::string bytes = bytes_of(name);
+    std::string bytes = bytes_of(name, most);
     if (sha256(bytes) != hash) throw UsageError(name + " has been changed");
     return bytes;
   }
 
   std::string listed(const std::string& name) {
-    return verified(name, manifest_.at("files").value(name, ""));
+    return verified(name, manifest_.at("files").value(name, ""), largest_index);
   }
 
   SuiteRecord read_suite(const std::string& suite) {
@@ -102,21 +132,24 @@ class Reader {
     SuiteRecord record{suite,
                        {settings_of(facts.at("settings")), settings_of(facts.at("build")),
                         settings_of(facts.at("environment"))}};
-    for (const std::string& line : split(listed(folder_of(suite) + "cases.jsonl"), "\n")) {
+    for_each_line(listed(folder_of(suite) + "cases.jsonl"), [&](std::string_view line) {
       const Json entry = parse_json(line);
       const std::string name = entry.at("case");
       const auto read_content = [&](const std::string& part, const Json& json) {
         if (json.is_string()) return Content{part, json};
         Content content{part, json.at("sha256"), json.at("bytes")};
-        if (json.at("kept")) content.bytes = verified(path_of(suite, name, content), content.hash);
+        if (json.at("kept"))
+          content.bytes = verified(path_of(suite, name, content), content.hash, largest_kept);
         return content;
       };
+      if (record.cases.contains(name))
+        throw UsageError(fmt::format("it lists the case '{:.200}' twice", name));
       CaseRecord& one = record.cases[name];
       one.input = read_content("input", entry.at("input"));
       for (const auto& [part, json] : entry.at("outputs").items())
         one.outputs.push_back(read_content(part, json));
       one.note = entry.value("note", "");
-    }
+    });
     return record;
   }
 
@@ -206,7 +239,7 @@ void refuse_other_folders(const fs::path& folder) {
     const std::string text = read_file(entry, largest_index);
     if (text.find(format.name) == std::string::npos) continue;
     if (const fs::path manifest = folder / "manifest.json"; fs::is_regular_file(manifest)) {
-      const Json json = Json::parse(read_file(manifest, largest_index), nullptr, false);
+      const Json json = json_if_any(read_file(manifest, largest_index));
       if (json.contains("version") && json["version"].is_number() &&
           json["version"] > format.version)
         throw UsageError(fmt::format("'{}' is from a newer opdiff", folder.string()));
@@ -297,6 +330,9 @@ std::string write_baseline(const fs::path& folder, std::vector<SuiteRecord> suit
   }
   std::ranges::sort(suites, {}, &SuiteRecord::name);
   const fs::path old_log = folder / "log.jsonl";
+  // A link would have some other file copied into the new baseline, and from there into a commit.
+  if (!is_within(old_log, folder))
+    throw UsageError(fmt::format("'{}' is a link out of its folder; remove it", old_log.string()));
   std::string log = fs::is_regular_file(old_log) ? read_file(old_log, largest_index) : "";
   if (!log.empty() && !log.ends_with('\n')) log += '\n';
   log += line_of(format.with({{"time", timestamp()}, {"reason", reason}, {"suites", names}}));

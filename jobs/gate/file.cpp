@@ -1,6 +1,7 @@
 #include <opdiff/jobs/gate/file.h>
 
 #include <opdiff/core/disk.h>
+#include <opdiff/core/limits.h>
 #include <opdiff/jobs/gate/table.h>
 #include <opdiff/ops/fields.h>
 #include <opdiff/targets/own/load.h>
@@ -282,6 +283,7 @@ Gate parse_gate(const Options& options, std::string text) {
   };
   if (!is_text(gate.text)) throw UsageError(fmt::format("'{}' is not text in UTF-8", options.file));
   try {
+    require_toml_limits(gate.text);
     read_root({toml::parse(gate.text), line}, options, gate);
   } catch (const toml::parse_error& fault) {
     throw at_line(fault.source().begin.line, fault.description());

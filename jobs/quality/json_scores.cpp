@@ -1,6 +1,7 @@
 // Scores in JSON: lm-evaluation-harness's results, records, and numbers under their names.
 #include <opdiff/core/errors.h>
 #include <opdiff/core/json.h>
+#include <opdiff/core/limits.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/sha256.h>
 #include <opdiff/jobs/quality/scores.h>
@@ -72,6 +73,7 @@ void add_harness_task(Scores& all, const Json& json, const std::string& task, Sc
     const std::string metric = key.substr(0, key.find(','));
     if (role_of(plain_name(metric)) == Role::remark || (metric == key && !value.is_number()))
       continue;
+    require_few(all.size());
     Score& score = all.emplace_back(common);
     score.name = joined(joined(common.name, task), key);
     score = with_value(score, value);
@@ -100,6 +102,7 @@ std::vector<Row> rows_of_records(const Json& records) {
       if (!value.is_null()) row.cells[place->second] = text_of(value);
     }
     rows.push_back(std::move(row));
+    require_few(rows.size() * places.size());
   }
   return rows;
 }
@@ -133,8 +136,10 @@ void add_members(Scores& all, const Json& json, Score common) {
 }
 
 void add_scores(Scores& all, const Json& json, Score common) {
+  require_few(all.size());
   if (is_harness_result(json)) {
-    if (json.contains("model_name")) common.model = text_of(json["model_name"]);
+    if (json.contains("model_name"))
+      common.model = text_of(json["model_name"]).substr(0, longest_name);
     if (json.contains("date")) common.run = sha256(json["date"].dump() + json["results"].dump());
     for (const auto& [task, metrics] : json["results"].items())
       add_harness_task(all, json, task, common);
@@ -152,15 +157,25 @@ void add_scores(Scores& all, const Json& json, Score common) {
 }  // namespace
 
 Scores json_scores(const std::string& text) {
-  std::vector<std::string> lines = split(with_words_quoted(text), "\n");
-  std::erase_if(lines, [](const std::string& line) { return split(line, " \t").empty(); });
-  const bool is_lines = lines.size() > 1 && Json::accept(lines[0]);
-  Json json = is_lines ? Json::array() : parse_json(with_words_quoted(text));
-  for (std::size_t i = 0; is_lines && i < lines.size(); ++i) {
+  const std::string quoted = with_words_quoted(text);
+  std::string_view rest = quoted;
+  // Empty at the end.
+  const auto next_line = [&] {
+    rest.remove_prefix(std::min(rest.find_first_not_of(" \t\n"), rest.size()));
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(line.size());
+    return line;
+  };
+  std::string_view line = next_line();
+  const bool is_lines = rest.find_first_not_of(" \t\n") != std::string::npos && Json::accept(line);
+  if (is_lines) require_json_limits(quoted, Keys::ordered);
+  Json json = is_lines ? Json::array() : parse_json(quoted);
+  for (; is_lines && !line.empty(); line = next_line()) {
+    require_few(json.size());
     try {
-      json.push_back(parse_json(lines[i]));
+      json.push_back(parse_json(line));
     } catch (const UsageError& error) {
-      throw UsageError(fmt::format("record {}: {}", i + 1, error.what()));
+      throw UsageError(fmt::format("record {}: {}", json.size() + 1, error.what()));
     }
   }
   Scores all;

@@ -1,5 +1,6 @@
 #include <opdiff/jobs/quality/names.h>
 
+#include <opdiff/core/errors.h>
 #include <opdiff/core/lists.h>
 
 #include <fmt/format.h>
@@ -91,6 +92,11 @@ Better direction_of(const std::string& name) {
 }
 
 std::string joined(const std::string& name, std::string_view text) {
+  // Each score holds a copy.
+  if (name.size() + text.size() > longest_name) {
+    throw UsageError(
+        fmt::format("the name '{:.80}...' is over 1,000 characters", name.empty() ? text : name));
+  }
   std::string whole = name;
   for (const std::string& piece : split(text, "/,")) {
     // lm-evaluation-harness calls the lack of a filter "none".

@@ -7,6 +7,8 @@
 
 namespace opdiff::quality {
 
+constexpr std::size_t longest_name = 1000;
+
 enum class Side : std::uint8_t { before, after, unstated };
 enum class Better : std::uint8_t { higher, lower, unknown };
 

@@ -30,6 +30,9 @@ Scores parse_scores(const std::string& bytes, const std::string& source);
 /// Files, and the files of scores in folders.
 Scores read_scores(const std::vector<std::string>& paths);
 
+/// Throws if one file has more cells, records or scores than its limit.
+void require_few(std::size_t cells);
+
 /// The parts of `parse_scores`. They give nothing if there is no score.
 Scores table_scores(const std::string& text);
 Scores json_scores(const std::string& text);

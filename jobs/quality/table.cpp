@@ -11,8 +11,6 @@
 namespace opdiff::quality {
 namespace {
 
-constexpr std::size_t most_cells = 200'000;
-
 struct Column {
   std::size_t place;
   std::string heading;
@@ -25,7 +23,7 @@ class Table {
  public:
   Table(std::vector<Row> rows, char separator) : header_(rows[0]), separator_(separator) {
     const std::size_t width = header_.cells.size();
-    if (width * rows.size() > most_cells) throw UsageError("it is over the limit of 200,000 cells");
+    require_few(width * rows.size());
     for (Row& row : std::span(rows).subspan(1)) {
       while (row.cells.size() > width && row.cells.back().empty()) row.cells.pop_back();
       if (row.cells == header_.cells || is_remark(row)) continue;
@@ -193,7 +191,15 @@ class Table {
 
 }  // namespace
 
+void require_few(std::size_t cells) {
+  if (cells > 200'000) throw UsageError("it is over the limit of 200,000 cells");
+}
+
 Scores table_scores(std::vector<Row> rows, const Score& start, char separator) {
+  // A heading is read again for each row. What is cut is a remark, or is refused as a name.
+  for (Row& row : rows) {
+    for (std::string& cell : row.cells) cell.resize(std::min(cell.size(), longest_name + 1));
+  }
   return Table(std::move(rows), separator).scores(start);
 }
 

@@ -2,6 +2,7 @@
 
 #include <opdiff/core/disk.h>
 #include <opdiff/core/errors.h>
+#include <opdiff/core/limits.h>
 #include <opdiff/core/lists.h>
 
 #include <fmt/format.h>
@@ -132,6 +133,7 @@ Mapping read_mapping(const std::string& file) {
   const std::string text = read_file(file, largest_file);
   Reader reader;
   try {
+    require_toml_limits(text);
     return reader.read(toml::parse(text));
   } catch (const toml::parse_error& error) {
     throw UsageError(

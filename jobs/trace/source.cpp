@@ -1,6 +1,7 @@
 #include <opdiff/jobs/trace/source.h>
 
 #include <opdiff/core/json.h>
+#include <opdiff/core/limits.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/core/values.h>
 #include <opdiff/jobs/exchange/exchange.h>
@@ -22,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr FileFormat trace_format{"opdiff-trace", 1};
-constexpr double most_elements = 0x1p40;
+constexpr Index most_tokens = 1 << 24;
 
 StoredFile open_file(const fs::path& file) try {
   return tensor_files().open(file);
@@ -52,17 +53,9 @@ StoredFile open_folder(const fs::path& folder) {
   return all;
 }
 
-void require_shape(const std::string& name, const Shape& shape) {
-  double count = 1;
-  for (const Index size : shape) count *= size < 0 ? 2 * most_elements : std::max<Index>(size, 1);
-  if (count > most_elements)
-    throw UsageError(fmt::format("{} has the impossible shape {}", name, shape));
-}
-
 /// NumPy and HDF5 hold bf16 as bits, and have integers that opdiff lacks.
 void settle_type(StoredTensor& stored) {
   if (stored.name.empty()) stored.name = "array";
-  require_shape(stored.name, stored.shape);
   if (stored.dtype) return;
   if (stored.type == "uint32" || stored.type == "U32") stored.dtype = DType::int32;
   if (stored.type == "uint64" || stored.type == "U64") stored.dtype = DType::int64;
@@ -122,6 +115,8 @@ void sift(Trace& trace, Step& step) {
     if (!dtype || element_count(entry.shape) == 0) return true;
     const bool is_short = entry.stored->type.ends_with("int16");
     if (!names_tokens(entry.name) || !(is_integer(*dtype) || is_short)) return false;
+    if (element_count(entry.shape) > most_tokens)
+      throw UsageError(fmt::format("{} is over the limit of {} tokens", entry.label, most_tokens));
     const Tensor tokens = Elements({entry.stored, entry.shape}).whole();
     std::vector<double> values = read_values(tokens);
     if (is_short) std::copy_n(tokens.as<const std::uint16_t>(), values.size(), values.begin());

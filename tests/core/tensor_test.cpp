@@ -1,11 +1,19 @@
 #include "support/support.h"
 
 #include <opdiff/core/hash.h>
+#include <opdiff/fixtures/files/files.h>
 
 namespace opdiff::test {
 namespace {
 
 Tensor two_by_three(DType dtype) { return make_tensor(dtype, {2, 3}, {1, 2, 3, 4, 5, 6}); }
+
+// Found by fuzzing: a null pointer reached memcpy.
+TEST(Tensor, AStoredOneWithNoElementsIsNarrowed) {
+  const StoredTensor stored{
+      .dtype = DType::fp64, .shape = {0, 3}, .read = [](std::byte*, std::size_t) {}};
+  EXPECT_THAT(read_as(stored, DType::bf16, {0, 3}).shape, ElementsAre(0, 3));
+}
 
 TEST(Tensor, ViewsReadInRowMajorOrder) {
   for (const DType dtype :

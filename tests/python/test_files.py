@@ -176,7 +176,7 @@ def test_a_damaged_archive_is_refused(opdiff_command, exported):
         (lambda c: with_h5py(None, shape=c.shape, dtype="u2"), "never written"),
         (
             lambda c: with_h5py(None, shape=(2**31, 2**31), dtype="u2", chunks=(8, 8)),
-            "its shape is",
+            "the limit is 2^40 elements",
         ),
         (
             lambda c: with_h5py(None, shape=c.shape, dtype="u2", external=[("other", 0, 1200)]),
