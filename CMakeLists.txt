@@ -3,6 +3,7 @@ project(opdiff VERSION 0.1.0 LANGUAGES C CXX)
 
 option(OPDIFF_CUDA "Build the GPU targets if a CUDA toolkit is found" ${PROJECT_IS_TOP_LEVEL})
 option(OPDIFF_PYTHON "Build the Python package; needs nanobind" OFF)
+option(OPDIFF_FUZZ "Build the fuzzer; use the preset fuzz" OFF)
 option(OPDIFF_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(OPDIFF_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 

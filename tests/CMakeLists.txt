@@ -36,6 +36,9 @@ opdiff_tests(opdiff_tests
        opdiff::gtest TBB::tbb)
 target_compile_definitions(opdiff_tests PRIVATE
   OPDIFF_COMMAND="$<TARGET_FILE:opdiff>" OPDIFF_SOURCE="${PROJECT_SOURCE_DIR}")
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize=thread)
+  target_sources(opdiff_tests PRIVATE core/threads_test.cpp)
+endif()
 opdiff_module(testing FOR_TESTS targets/testing_module.cpp)
 
 foreach(name testing future)
@@ -62,6 +65,7 @@ add_test(NAME Reference.ProductBuildsShareNoCode
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/reference/product_symbols.sh
           $<TARGET_OBJECTS:opdiff_product_avx2> $<TARGET_OBJECTS:opdiff_product_avx512>)
 
+add_subdirectory(fuzz)
 add_subdirectory(gate)
 if(OPDIFF_PYTHON)
   add_subdirectory(python)
