@@ -11,6 +11,8 @@
 namespace opdiff {
 namespace {
 
+constexpr std::size_t most_values = 10000;
+
 constexpr std::array own_names = {
     "path",      "multiple_of",   "where",   "max_shapes", "axes",   "strided",   "inplace",
     "alignment", "deterministic", "timeout", "framework",  "device", "invariant", "far"};
@@ -84,6 +86,8 @@ void Statement::set(Range entry) {
   entry.name = lower_case(entry.name);
   const std::string& name = entry.name;
   if (entry.values.empty()) throw UsageError(fmt::format("{} is given no value", name));
+  if (entry.values.size() > most_values)
+    throw UsageError(fmt::format("{} can have {} values at most", name, most_values));
   const auto whole = [&](Index most) { return parse_integer(name, only_value(entry), 1, most); };
   const auto after = [&](std::string_view prefix) { return name.substr(prefix.size()); };
 

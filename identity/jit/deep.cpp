@@ -1,4 +1,5 @@
 // The entries of DeepJIT, and of the JIT that DeepGEMM had before it.
+#include <opdiff/core/errors.h>
 #include <opdiff/core/json.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/identity/jit/entry.h>
@@ -59,7 +60,7 @@ void follow_moves(Entry& entry, const Process& user) {
   }
 }
 
-void read_metadata(Entry& entry, const Json& json) {
+void read_metadata(Entry& entry, const Json& json) try {
   const auto part = [&](const char* name) { return json.value(name, Json::object()); };
   entry.compiler_path = part("compiler_info").value("path", "");
   const std::string version = part("compiler_info").value("version", "");
@@ -83,6 +84,8 @@ void read_metadata(Entry& entry, const Json& json) {
     entry.notes.push_back({"post hook", hook});
     entry.obstacle = "a post hook rewrote it";
   }
+} catch (const Json::exception& error) {
+  throw UsageError(fmt::format("its metadata is damaged: {:.200}", error.what()));
 }
 
 /// Two passes of FNV-1a, each finished as SplitMix64 is.

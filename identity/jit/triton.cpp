@@ -1,5 +1,6 @@
 // Triton's entries. Its key holds the source of the kernel and of what that calls, the globals that
 // they name, Triton's own files, ptxas's version, the options, and the external libraries.
+#include <opdiff/core/errors.h>
 #include <opdiff/core/json.h>
 #include <opdiff/core/lists.h>
 #include <opdiff/identity/jit/entry.h>
@@ -103,7 +104,7 @@ void add_sources(Entry& entry, const std::string& ir, const Process& user) {
   }
 }
 
-void read_metadata(Entry& entry, const Json& json) {
+void read_metadata(Entry& entry, const Json& json) try {
   entry.name = json.value("name", entry.binary.stem().string());
   entry.compiler = "Triton " + json.value("triton_version", "of unknown version");
   // The rest is what the compiler found, or is allowed, and not what it was told.
@@ -122,6 +123,8 @@ void read_metadata(Entry& entry, const Json& json) {
   }
   if (const Json file = json.value("ir_override", Json()); file.is_string())
     entry.files.push_back({fs::absolute(file.get<std::string>())});
+} catch (const Json::exception& error) {
+  throw UsageError(fmt::format("its metadata is damaged: {:.200}", error.what()));
 }
 
 }  // namespace

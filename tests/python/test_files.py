@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import ml_dtypes
@@ -86,6 +87,17 @@ def test_a_suite_goes_out_and_comes_back(opdiff_command, tmp_path, form):
     assert cause["message"] in opdiff_command("check", "cases", "--case", cause["case"]).stdout
 
 
+def through_a_pipe(save, c):
+    """With no way back, a member's length and checksum come after it."""
+
+    def write(stem):
+        with open(f"{stem}.npz", "wb") as file:
+            pipe = SimpleNamespace(write=file.write, flush=file.flush, read=None)
+            save(pipe, first=np.frombuffer(b"PK\7\x08PK\3\4" * 9, "u1"), c=c)
+
+    return write
+
+
 WRITERS = {
     "h5 uint16": lambda c: with_h5py(c.view("u2"), attrs={"dtype": "bf16"}),
     "h5 int16": lambda c: with_h5py(c.view("i2"), attrs={"dtype": np.bytes_("bf16")}),
@@ -106,6 +118,8 @@ WRITERS = {
     "npz fortran, big-endian": lambda c: (
         lambda stem: np.savez(stem, c=np.asfortranarray(c.astype("f4").astype(">f4")))
     ),
+    "npz streamed": lambda c: through_a_pipe(np.savez, c),
+    "npz streamed, compressed": lambda c: through_a_pipe(np.savez_compressed, c),
     "npy": lambda c: lambda stem: np.save(stem, np.asfortranarray(c)),
     "npy named": lambda c: lambda stem: np.save(f"{stem}.c.npy", c.view("u2")),
     "raw": lambda c: lambda stem: c.tofile(f"{stem}.bin"),

@@ -114,6 +114,12 @@ def test_tensor_files(capped, extension, content, words):
     assert file in said
 
 
+def test_an_archive_of_many_members_is_within_the_caps(capped):
+    member = npy((4,), data=np.arange(4, dtype="f4").tobytes())
+    file = put("a.npz", npz({f"layer{i}.npy": member for i in range(5000)}))
+    assert "in 5000 tensors" in capped("trace", file, file, status=0)
+
+
 JSON_READERS = {
     "manifest": lambda file: ("check", "."),
     "recording": lambda file: ("replay", file),
@@ -191,10 +197,11 @@ WIDE = SIZES + "".join(f", k{i} = 1" for i in range(60))
         ("[gemm]\n" + "".join(f"k{i}=1\n" for i in range(100_000)), "64 keys"),
         ("".join(f"[k{i}]\n" for i in range(100_000)), "64 keys"),
         (f"[gemm]\nshapes = [{{{SIZES}, k = '{'1' * 500_000}'}}]", "256 characters"),
+        (f"[gemm]\nm = {list(range(1, 100_000))}", "10000 values"),
         (f"[gemm]\nshapes = [{{{SIZES}, k = [1, 2]}}]", "10000 shapes"),
         ("".join(f"[k{i}]\nshapes = [{{{WIDE}}}]\n" for i in range(64)), "a million sizes"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_suite_files(capped, text, words):
     assert words in capped("run", "--suite", put("a.toml", text))
@@ -247,7 +254,17 @@ def test_a_binary_whose_sections_overlap(capped):
     folder = "cache/kernel.scale." + "a" * 32
     put(f"{folder}/kernel.cu", "")
     cubin = put(f"{folder}/kernel.cubin", elf(b".note.nv.tkinfo\0", [(0, 0, 2**40)] * 60_000))
-    assert "overlap" in capped("identity", "--hashes", "kept", "--", "cmp", cubin, cubin)
+    assert "overlap" in capped("identity", "--hashes", "kept", "--", "cksum", cubin)
+
+
+def test_damaged_metadata_in_a_cache(capped):
+    """Found by fuzzing: the JSON library's own exception came out."""
+    folder = "a" * 32
+    put(f"{folder}/__grp__scale.json", "")
+    put(f"{folder}/scale.json", '{"extern_libs": [["a"]]}')
+    cubin = put(f"{folder}/scale.cubin", "")
+    said = capped("identity", "--hashes", "kept", "--", "cksum", cubin)
+    assert "its metadata is damaged" in said
 
 
 def test_a_widened_integer_out_of_range(capped):
