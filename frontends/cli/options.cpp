@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include <iostream>
 #include <map>
 
 namespace opdiff::cli {
@@ -46,6 +47,9 @@ int Command::main(int argc, char** argv, const std::function<void(Command&)>& de
   }
   try {
     app.parse(argc, argv);
+  } catch (const CLI::RequiredError& error) {
+    std::cerr << app.help() << "opdiff: " << error.what() << '\n';
+    return static_cast<int>(Verdict::unjudged);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : static_cast<int>(Verdict::unjudged);
   }

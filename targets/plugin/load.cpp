@@ -74,7 +74,13 @@ Outcome call_in_c(const opdiff_kernel& kernel, const Call& call, const Tensors& 
 
 std::vector<OwnKernel> load(const std::filesystem::path& file) {
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw UsageError(dlerror());
+  if (handle == nullptr) {
+    const std::string_view cause = dlerror();
+    const bool is_other = cause.ends_with("invalid ELF header") || cause.ends_with("too short");
+    throw UsageError(
+        fmt::format("{}{}", cause,
+                    is_other ? "; a plugin is a shared library, as cc -shared -fPIC makes" : ""));
+  }
   const auto entry = reinterpret_cast<decltype(&opdiff_plugin)>(dlsym(handle, "opdiff_plugin"));
   if (entry == nullptr) {
     throw UsageError(

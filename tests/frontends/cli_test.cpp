@@ -80,6 +80,8 @@ TEST_F(Cli, MistakesExitWithTwoAndNameTheValueAndTheChoices) {
       {"rnu", "unknown command 'rnu'; choose from: run, export"},
       {"list ops", "unknown list 'ops'; choose from: operators, paths, targets"},
       {"run --target cup", "unknown target 'cup'; choose from: cpu, onednn"},
+      {"run --target gemm-tf", "choose from: faulty:gemm-tf32, and "},
+      {"gate check", "Usage: opdiff gate check"},
       {"run --op rop", "unknown operator 'rop'; choose from: rope, gemm, attention"},
       {"run --path bf61", "unknown path 'bf61'; choose from: fp32"},
       {"run --tier fast", "unknown tier 'fast'; choose from: quick, full"},

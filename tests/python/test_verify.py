@@ -123,3 +123,13 @@ def test_a_result_of_the_wrong_shape_or_dtype_is_told_so():
 def test_inputs_that_are_no_call_are_refused(inputs, options, words):
     with pytest.raises(opdiff.UsageError, match=words):
         opdiff.verify("gemm", inputs, A @ B, **options)
+
+
+def test_inputs_that_are_not_in_a_tuple_are_refused_as_such():
+    with pytest.raises(opdiff.UsageError, match="go in one tuple"):
+        opdiff.verify("gemm", A, B, A @ B)
+    with pytest.raises(opdiff.UsageError, match="go in one tuple"):
+        opdiff.compare(torch.matmul, torch.matmul, A, B)
+    with pytest.raises(opdiff.UsageError, match="input 0 is None"):
+        opdiff.verify("softmax", None, A)
+    assert opdiff.compare(torch.exp, torch.exp, A, path=torch.bfloat16)

@@ -50,7 +50,7 @@ TEST(Plugin, AFaultIsNamedAndCostsOneCase) {
 TEST(Plugin, AFileThatIsNoneSaysWhy) {
   for (const auto& [file, words] :
        {std::pair<std::string, std::string>("./absent.so", "there is no file './absent.so'"),
-        {OPDIFF_SOURCE "/README.md", "invalid ELF header"},
+        {OPDIFF_SOURCE "/README.md", "invalid ELF header; a plugin is a shared library"},
         {find_module("testing", ""), "does not export opdiff_plugin"},
         {plugin("future"), "has version 2 of the plugin interface; this opdiff has 1"}}) {
     EXPECT_THAT(refusal([&] { make_plan({.targets = {file}}); }), HasSubstr(words));

@@ -104,13 +104,15 @@ def compare(
     for function in (candidate, reference):
         if not callable(function):
             raise UsageError(f"compare takes two callables, not a {type(function).__name__}")
+    if is_tensor(path):
+        raise UsageError("several inputs go in one tuple, as in compare(f, g, (a, b))")
     given = _Inputs(inputs)
     formats = [b.dtype for _, b in given.buffers if not b.dtype.startswith("int")] + _formats_of(
         reference
     )
     if not path and not formats:
         raise UsageError("no input is a floating-point tensor, so state the path")
-    path = path or _core.plain_path_of(formats[0] or "")
+    path = own_name(path) or path or _core.plain_path_of(formats[0] or "")
     storage = _core.storage_of(path)
     tried, trusted = _in_format(candidate, storage), _in_format(reference, storage)
     plain: Any = contextlib.nullcontext

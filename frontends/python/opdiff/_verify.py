@@ -1,6 +1,6 @@
 """The caller's own tensors against the reference."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _core
@@ -22,9 +22,11 @@ def _call(
     op: str, inputs: Any, path: str | None, options: dict[str, Any]
 ) -> tuple[Statement, list[Buffer], list[tuple[str, Buffer]]]:
     """The statement, the inputs in order, and those by name."""
+    if is_tensor(path):
+        raise UsageError("several inputs go in one tuple, as in verify('gemm', (a, b), c)")
     if isinstance(inputs, Mapping):
         inputs, options = (), {**inputs, **options}
-    elif is_tensor(inputs):
+    elif is_tensor(inputs) or not isinstance(inputs, Iterable):
         inputs = (inputs,)
     for name, value in options.items():
         if name.endswith("_scale") and isinstance(value, float):
