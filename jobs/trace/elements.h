@@ -1,6 +1,7 @@
 // Reads the elements of a trace's tensors, a part at a time where the file allows it.
 #pragma once
 
+#include <opdiff/core/values.h>
 #include <opdiff/fixtures/files/files.h>
 
 namespace opdiff::trace {
@@ -46,6 +47,21 @@ class Elements {
   Index size_;
   Tensor loaded_;
 };
+
+/// Whether `holds(index, ours, theirs)` for each element. It stops at the first that does not.
+template <class Holds>
+bool all_pairs(const Elements& reference, const Elements& other, const Holds& holds) {
+  constexpr Index piece = 1 << 16;
+  for (Index first = 0; first < reference.size(); first += piece) {
+    const Index count = std::min(piece, reference.size() - first);
+    const std::vector<double> ours = read_values(reference.read(first, count));
+    const std::vector<double> theirs = read_values(other.read(first, count));
+    for (Index i = 0; i < count; ++i) {
+      if (!holds(first + i, ours[i], theirs[i])) return false;
+    }
+  }
+  return true;
+}
 
 Tensor reshaped(const Tensor& tensor, const Shape& shape);
 

@@ -61,22 +61,14 @@ Sum sum_on(const Site& site, Side side, DType precision) {
 /// `slack` is empty, or has a value for each row.
 bool agrees(const Elements& reference, const Elements& other, const std::vector<double>& slack,
             DType precision) {
-  constexpr Index piece = 1 << 16;
   // Engines build their frequencies by different formulas, each good to a few roundings.
   const double roundings = floor_of(precision) / rounding_of(precision) / margins::narrow_floor;
   const Allowance allowance(precision);
   const Index width = ceil_div(reference.size(), std::max<Index>(std::ssize(slack), 1));
-  for (Index first = 0; first < reference.size(); first += piece) {
-    const Index count = std::min(piece, reference.size() - first);
-    const std::vector<double> ours = read_values(reference.read(first, count));
-    const std::vector<double> theirs = read_values(other.read(first, count));
-    for (Index i = 0; i < count; ++i) {
-      const double size =
-          slack.empty() ? std::abs(ours[i]) : roundings * slack[(first + i) / width];
-      if (!allowance.admits(ours[i], theirs[i], size)) return false;
-    }
-  }
-  return true;
+  return all_pairs(reference, other, [&](Index i, double ours, double theirs) {
+    return allowance.admits(ours, theirs,
+                            slack.empty() ? std::abs(ours) : roundings * slack[i / width]);
+  });
 }
 
 /// The kept columns of a square weight cross the rows of the same numbers.

@@ -175,14 +175,11 @@ Distance measure_sources(const Source& reference, const Source& other, Index siz
 }
 
 Distance count_differing(const Elements& reference, const Elements& other) {
-  constexpr Index piece = 1 << 16;
   Distance distance;
-  for (Index first = 0; first < reference.size(); first += piece) {
-    const Index count = std::min(piece, reference.size() - first);
-    const std::vector<double> ours = read_values(reference.read(first, count));
-    const std::vector<double> theirs = read_values(other.read(first, count));
-    for (Index i = 0; i < count; ++i) distance.differing += ours[i] != theirs[i] ? 1 : 0;
-  }
+  all_pairs(reference, other, [&](Index, double ours, double theirs) {
+    distance.differing += ours != theirs ? 1 : 0;
+    return true;
+  });
   return distance;
 }
 
