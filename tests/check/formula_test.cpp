@@ -1,6 +1,7 @@
 #include "support/support.h"
 
 #include <opdiff/check/formula.h>
+#include <opdiff/check/units.h>
 #include <opdiff/check/verify.h>
 #include <opdiff/report/text.h>
 
@@ -108,6 +109,23 @@ TEST(Formula, TheCallersOwnTensorsCanBeVerified) {
   };
   EXPECT_EQ(verdict(7), Verdict::passed);
   EXPECT_EQ(verdict(7.001), Verdict::failed);
+}
+
+// Under GoogleTest the cases are then skipped, and `coverage` fails.
+TEST(Formula, OneThatIsNeverFinitePassesNothing) {
+  for (const double factor : {NAN, INFINITY}) {
+    const Operator op = make_operator("f: x[n] -> y[n]", [=](const auto& call) {
+      for (Index i = 0; i < call.size("n"); ++i) call.tensor("y")(i) = call.tensor("x")(i) * factor;
+    });
+    const auto kernel = [=](const Call& call) -> Outcome {
+      copy_elements(call.inputs["x"], call.outputs["y"]);
+      change_values(call.outputs["y"], [=](Index, double x) { return x * factor; });
+      return {};
+    };
+    const std::vector<Unit> units = units_of("test", "path=fp32 n=100", kernel, &op);
+    EXPECT_EQ(choose_named("test", "fp32_n100_normal", units).run().verdict(), Verdict::unjudged);
+    EXPECT_EQ(choose_named("test", "fp32_coverage", units).run().verdict(), Verdict::unjudged);
+  }
 }
 
 TEST(Formula, AWrongSignatureIsRefused) {
