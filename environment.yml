@@ -18,6 +18,7 @@ dependencies:
   - libhwy
   - libiconv
   - liblzf
+  - libutf8proc
   - nlohmann_json
   - onednn
   - openssl

@@ -15,6 +15,13 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h)
 if(NOT XXHASH_INCLUDE_DIR)
   list(APPEND missing xxHash)
 endif()
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h)
+find_library(UTF8PROC_LIBRARY utf8proc)
+if(NOT UTF8PROC_INCLUDE_DIR OR NOT UTF8PROC_LIBRARY)
+  list(APPEND missing utf8proc)
+endif()
+# A part of glibc, but a library of its own under conda.
+find_package(Iconv REQUIRED)
 
 if(missing)
   list(JOIN missing ", " missing)

@@ -2,14 +2,12 @@
 
 #include <opdiff/core/disk.h>
 #include <opdiff/core/errors.h>
-#include <opdiff/core/limits.h>
 #include <opdiff/core/lists.h>
+#include <opdiff/core/toml.h>
 
 #include <fmt/format.h>
-#include <toml++/toml.h>
 
 #include <cmath>
-#include <sstream>
 
 namespace opdiff {
 namespace {
@@ -18,34 +16,26 @@ constexpr std::string_view format_name = "opdiff-tolerance";
 constexpr int format_version = 1;
 constexpr double largest_factor = 0x1p20;
 
-std::string quoted_text(const std::string& text) {
-  std::ostringstream stream;
-  stream << toml::toml_formatter(toml::value(text), toml::format_flags::allow_unicode_strings);
-  return stream.str();
-}
-
 std::string table_text(std::string_view name, const Settings& settings) {
   std::string text = fmt::format("\n[{}]\n", name);
   for (const auto& [key, value] : settings) {
     const bool is_bare = key.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") == std::string::npos;
-    text += fmt::format("{} = {}\n", is_bare ? key : quoted_text(key), quoted_text(value));
+    text += fmt::format("{} = {}\n", is_bare ? key : quoted_for_toml(key), quoted_for_toml(value));
   }
   return text;
 }
 
-class Reader {
+class Reader : public TomlReader {
  public:
-  [[nodiscard]] std::uint32_t line() const { return line_; }
-
   ToleranceFile read(const toml::table& root) {
     ToleranceFile file;
     std::string format;
     std::string version = "none";
     each("the file", root, [&](const std::string& key, const toml::node& node) {
-      if (key == "format") format = text_of(key, node);
+      if (key == "format") format = lower_case(text_of(key, node));
       if (key == "version") version = text_of(key, node);
     });
-    line_ = 1;
+    line = 1;
     if (format != format_name) throw UsageError("opdiff calibrate did not write it");
     if (version != fmt::to_string(format_version)) {
       throw UsageError(fmt::format("it has version {}, and this opdiff reads version {}", version,
@@ -66,16 +56,9 @@ class Reader {
   }
 
  private:
-  void each(const std::string& name, const toml::node& table,
-            const std::function<void(const std::string&, const toml::node&)>& visit) {
+  void each(const std::string& name, const toml::node& table, const Visit& visit) {
     if (!table.is_table()) throw UsageError(fmt::format("{} must be a table", name));
-    std::vector<std::string> seen;
-    for (const auto& [key, node] : *table.as_table()) {
-      line_ = node.source().begin.line;
-      const std::string word = lower_case(std::string(key.str()));
-      if (contains(seen, word)) throw UsageError(fmt::format("{} is given twice", word));
-      visit(seen.emplace_back(word), node);
-    }
+    TomlReader::each(*table.as_table(), visit);
   }
 
   static std::string text_of(const std::string& name, const toml::node& node) {
@@ -127,13 +110,11 @@ class Reader {
         calibration.families.push_back(widening_of(family, entry));
       });
     });
-    line_ = table.source().begin.line;
+    point_at(table);
     if (calibration.basis.empty() || calibration.families.empty())
       throw UsageError(fmt::format("{} on {} needs a basis and its families", op, path.name));
     return calibration;
   }
-
-  std::uint32_t line_ = 1;
 };
 
 }  // namespace
@@ -166,19 +147,11 @@ std::string to_toml(const ToleranceFile& file) {
 }
 
 ToleranceFile read_tolerance_file(const std::filesystem::path& file) {
-  const std::string text = read_file(file, 1 << 20);
-  const auto at_line = [&](std::uint32_t line, std::string_view cause) {
-    return UsageError(fmt::format("'{}', line {}: {}", file.string(), line, cause));
-  };
   Reader reader;
-  try {
-    require_toml_limits(text);
-    return reader.read(toml::parse(text));
-  } catch (const toml::parse_error& fault) {
-    throw at_line(fault.source().begin.line, fault.description());
-  } catch (const UsageError& fault) {
-    throw at_line(reader.line(), fault.what());
-  }
+  ToleranceFile contents;
+  reader.parse(file, read_file(file, 1 << 20),
+               [&](const toml::table& root) { contents = reader.read(root); });
+  return contents;
 }
 
 }  // namespace opdiff

@@ -1,7 +1,6 @@
 #include <opdiff/jobs/gate/file.h>
 
 #include <opdiff/core/disk.h>
-#include <opdiff/core/limits.h>
 #include <opdiff/jobs/gate/table.h>
 #include <opdiff/ops/fields.h>
 #include <opdiff/targets/own/load.h>
@@ -47,12 +46,15 @@ void read_seconds(TomlTable& table, std::string_view name, double& seconds) {
 
 void read_operators(TomlTable& table, const Gate& gate, Request& request) {
   const std::string target = expanded(table.required("target"));
-  request.targets = {names_a_file(target) ? (gate.folder / target).string() : target};
-  request.ops = table.words("op");
-  request.paths = table.words("path");
+  request.targets = {names_a_file(target) ? (gate.folder / target).string() : lower_case(target)};
+  const auto names = [&](std::string_view key) {
+    return split(lower_case(fmt::to_string(fmt::join(table.words(key), ","))), ", ");
+  };
+  request.ops = names("op");
+  request.paths = names("path");
   request.cases = table.words("cases");
   for (const auto& [name, value] : table.entries("set"))
-    request.sweep.push_back({name, split(value, ",")});
+    request.sweep.push_back({lower_case(name), split(lower_case(value), ",")});
   if (const std::string depth = table.text("depth"); !depth.empty())
     request.tier = parse_tier(lower_case(depth));
   if (const std::string seed = table.text("seed"); !seed.empty()) request.seed = parse_seed(seed);
@@ -276,20 +278,11 @@ bool GateSuite::writes_in_place() const {
 }
 
 Gate parse_gate(const Options& options, std::string text) {
-  Gate gate{options.file, std::move(text), fs::canonical(fs::absolute(options.file).parent_path())};
-  std::uint32_t line = 1;
-  const auto at_line = [&](std::uint32_t number, std::string_view cause) {
-    return UsageError(fmt::format("'{}', line {}: {}", options.file, number, cause));
-  };
-  if (!is_text(gate.text)) throw UsageError(fmt::format("'{}' is not text in UTF-8", options.file));
-  try {
-    require_toml_limits(gate.text);
-    read_root({toml::parse(gate.text), line}, options, gate);
-  } catch (const toml::parse_error& fault) {
-    throw at_line(fault.source().begin.line, fault.description());
-  } catch (const std::runtime_error& fault) {
-    throw at_line(line, fault.what());
-  }
+  Gate gate{options.file, "", fs::canonical(fs::absolute(options.file).parent_path())};
+  TomlReader reader;
+  gate.text = reader.parse(options.file, std::move(text), [&](const toml::table& root) {
+    read_root({root, reader}, options, gate);
+  });
   return gate;
 }
 
@@ -297,11 +290,6 @@ Gate read_gate(const Options& options) {
   return parse_gate(options, read_file(options.file, 1 << 20));
 }
 
-std::string toml_string(std::string_view text) {
-  std::ostringstream stream;
-  stream << toml::toml_formatter(toml::value<std::string>(std::string(text)),
-                                 toml::format_flags::allow_unicode_strings);
-  return stream.str();
-}
+std::string toml_string(std::string_view text) { return quoted_for_toml(text); }
 
 }  // namespace opdiff::gate

@@ -2,13 +2,13 @@
 // Internal.
 #pragma once
 
+#include <opdiff/core/toml.h>
 #include <opdiff/jobs/gate/file.h>
 
 #include <opdiff/core/lists.h>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <toml++/toml.h>
 
 #include <sstream>
 
@@ -16,17 +16,16 @@ namespace opdiff::gate {
 
 class TomlTable {
  public:
-  /// `line` follows what is being read.
-  TomlTable(const toml::table& table, std::uint32_t& line) : table_(&table), line_(&line) {}
+  TomlTable(const toml::table& table, TomlReader& reader) : table_(&table), reader_(&reader) {}
 
   /// Null if it is absent. Letter case, and "-" for "_", make no difference.
   const toml::node* find(std::string_view name) {
     if (!contains(known_, name)) known_.push_back(name);
     const toml::node* found = nullptr;
-    point_at(*table_);
+    reader_->point_at(*table_);
     for (const auto& [key, node] : *table_) {
       if (plain(key) != name) continue;
-      point_at(node);
+      reader_->point_at(node);
       if (found != nullptr) throw UsageError(fmt::format("{} is given twice", name));
       found = &node;
     }
@@ -85,27 +84,27 @@ class TomlTable {
     return text.str();
   }
 
-  TomlTable child(std::string_view name) { return {table(name), *line_}; }
+  TomlTable child(std::string_view name) { return {table(name), *reader_}; }
 
   /// Those written [[name]], or the one written [name].
   std::vector<TomlTable> children(std::string_view name) {
     const toml::node* node = find(name);
     if (node == nullptr) return {};
-    if (node->is_table()) return {{*node->as_table(), *line_}};
+    if (node->is_table()) return {{*node->as_table(), *reader_}};
     if (!node->is_array_of_tables())
       throw UsageError(fmt::format("each {0} is a table that starts with [[{0}]]", name));
     std::vector<TomlTable> all;
-    for (const toml::node& item : *node->as_array()) all.emplace_back(*item.as_table(), *line_);
+    for (const toml::node& item : *node->as_array()) all.emplace_back(*item.as_table(), *reader_);
     return all;
   }
 
   /// Throws for a key that has not been asked for.
   void finish(std::string_view what) {
     for (const auto& [key, node] : *table_) {
-      point_at(node);
+      reader_->point_at(node);
       choose(what, plain(key), known_);
     }
-    point_at(*table_);
+    reader_->point_at(*table_);
   }
 
  private:
@@ -113,14 +112,8 @@ class TomlTable {
     return replaced(lower_case(std::string(key)), "-", "_");
   }
 
-  void point_at(const toml::node& node) { *line_ = std::max(node.source().begin.line, 1U); }
-
   static std::string text_of(std::string_view name, const toml::node& node) {
-    if (const auto* text = node.as_string(); text != nullptr && is_text(text->get()))
-      return text->get();
-    if (const auto* whole = node.as_integer()) return fmt::to_string(whole->get());
-    if (const auto* number = node.as_floating_point()) return fmt::to_string(number->get());
-    if (const auto* flag = node.as_boolean()) return fmt::to_string(flag->get());
+    if (const auto text = scalar_text(node); text && is_text(*text)) return *text;
     throw UsageError(fmt::format("{} takes text or a number here", name));
   }
 
@@ -132,7 +125,7 @@ class TomlTable {
   }
 
   const toml::table* table_;
-  std::uint32_t* line_;
+  TomlReader* reader_;
   std::vector<std::string_view> known_;
 };
 

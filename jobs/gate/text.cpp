@@ -5,10 +5,6 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 
-#include <array>
-#include <bit>
-#include <cstdint>
-
 namespace opdiff::gate {
 namespace {
 
@@ -35,27 +31,6 @@ bool names_a_secret(const std::string& name) {
 
 }  // namespace
 
-bool is_utf8(std::string_view bytes) {
-  constexpr std::array<std::uint32_t, 5> least = {0, 0, 0x80, 0x800, 0x10000};
-  for (std::size_t i = 0; i < bytes.size();) {
-    const auto first = static_cast<unsigned char>(bytes[i++]);
-    const int length = std::countl_one(first);
-    if (length == 0) continue;
-    if (length == 1 || length > 4) return false;
-    std::uint32_t code = first & (0x7FU >> length);
-    for (int more = 1; more < length; ++more, ++i) {
-      if (i == bytes.size() || !continues_a_character(bytes[i])) return false;
-      code = code << 6 | (bytes[i] & 0x3F);
-    }
-    if (code < least[length] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return false;
-  }
-  return true;
-}
-
-bool is_text(std::string_view bytes) {
-  return bytes.find('\0') == std::string_view::npos && is_utf8(bytes);
-}
-
 std::string normalised(std::string_view bytes) {
   if (!is_text(bytes)) return std::string(bytes);
   std::string text;
@@ -68,15 +43,6 @@ std::string normalised(std::string_view bytes) {
   }
   trim();
   return text;
-}
-
-std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (std::size_t found = 0; (found = text.find(from)) != std::string_view::npos;) {
-    result.append(text.substr(0, found)).append(to);
-    text.remove_prefix(found + from.size());
-  }
-  return result.append(text);
 }
 
 std::string filled(std::string_view text, const Settings& values) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <opdiff/core/child.h>
+#include <opdiff/core/text.h>
 
 namespace opdiff::gate {
 
@@ -11,16 +12,11 @@ inline bool is_blank(std::string_view text) {
   return text.find_first_not_of(" \t\r\n") == std::string_view::npos;
 }
 
-bool is_utf8(std::string_view bytes);
-/// UTF-8 with no NUL.
-bool is_text(std::string_view bytes);
-
 /// Every line end becomes LF, and the spaces and tabs before one, or at the very end, go. Bytes
 /// that are not text stay as they are. Any change here needs a new version.
 std::string normalised(std::string_view bytes);
 constexpr int normalisation_version = 1;
 
-std::string replaced(std::string_view text, std::string_view from, std::string_view to);
 /// Replaces each "{name}" that `values` has. What is put in is not read again.
 std::string filled(std::string_view text, const Settings& values);
 /// Whether a word or a variable holds that text.

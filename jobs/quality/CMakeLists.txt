@@ -2,7 +2,3 @@ target_sources(opdiff_jobs PRIVATE
   allowance.cpp cells.cpp document.cpp header.cpp json_scores.cpp names.cpp quality.cpp sources.cpp
   table.cpp welch.cpp)
 target_link_libraries(opdiff_jobs PRIVATE Eigen3::Eigen)
-
-# A part of glibc, but a library of its own under conda.
-find_package(Iconv REQUIRED)
-target_link_libraries(opdiff_jobs PRIVATE Iconv::Iconv)

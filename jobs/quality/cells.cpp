@@ -2,41 +2,19 @@
 
 #include <opdiff/core/errors.h>
 #include <opdiff/core/lists.h>
+#include <opdiff/core/text.h>
 
 #include <fmt/format.h>
 
-#include <iconv.h>
 #include <charconv>
 #include <cmath>
 
 namespace opdiff::quality {
 namespace {
 
-std::string replaced(const std::string& text, std::string_view from, std::string_view to) {
-  std::string result;
-  std::size_t start = 0;
-  for (std::size_t at = 0; (at = text.find(from, start)) != std::string::npos;
-       start = at + from.size())
-    result.append(text, start, at - start).append(to);
-  return result.append(text, start);
-}
-
 std::string trimmed(const std::string& text, std::string_view margin) {
   const std::size_t start = std::min(text.find_first_not_of(margin), text.size());
   return text.substr(start, text.find_last_not_of(margin) + 1 - start);
-}
-
-std::string from_utf16(std::string bytes) {
-  std::string text(2 * bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t left = bytes.size();
-  std::size_t room = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  iconv(converter, &in, &left, &out, &room);
-  iconv_close(converter);
-  if (left > 0) throw UsageError("it is broken UTF-16");
-  return text.substr(0, text.size() - room);
 }
 
 /// Reads the cell at `at`, and stops on what ends it.
@@ -76,10 +54,10 @@ std::ptrdiff_t Row::filled() const {
 }
 
 std::string decoded(const std::string& bytes) {
-  const bool is_wide = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-  std::string text = is_wide ? from_utf16(bytes) : bytes;
+  std::string text = from_utf16(bytes);
   if (text.starts_with("PK\3\4")) throw UsageError("it is a workbook; save the sheet as CSV");
   if (contains(text, '\0')) throw UsageError("it is not text; save it as UTF-8");
+  text = from_windows(std::move(text));
   for (const char* unseen : {"\ufeff", "\u200b", "\x1a"}) text = replaced(text, unseen, "");
   for (const char* space : {"\u00a0", "\u202f"}) text = replaced(text, space, " ");
   return replaced(replaced(replaced(text, "\u2212", "-"), "\r\n", "\n"), "\r", "\n");

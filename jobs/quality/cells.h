@@ -16,7 +16,7 @@ struct Row {
   [[nodiscard]] std::ptrdiff_t filled() const;
 };
 
-/// UTF-8 with no byte order mark, from that or from UTF-16 with one. Throws `UsageError`.
+/// UTF-8 with no byte order mark, from that, Windows-1252, or UTF-16 with one. Throws `UsageError`.
 std::string decoded(const std::string& bytes);
 
 /// Cells are trimmed. Empty rows and comments are left out.

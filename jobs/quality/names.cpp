@@ -2,6 +2,7 @@
 
 #include <opdiff/core/errors.h>
 #include <opdiff/core/lists.h>
+#include <opdiff/core/text.h>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -25,7 +26,7 @@ bool is_among(const char* patterns, const std::string& name) {
 }  // namespace
 
 std::string plain_name(std::string_view text) {
-  std::vector<std::string> words = split(lower_case(std::string(text)), " \t\r\n_-()[]%*:");
+  std::vector<std::string> words = split(folded(std::string(text)), " \t\r\n_-()[]%*:");
   const std::string name = fmt::to_string(fmt::join(words, "_"));
   return name.substr(0, name.find_last_not_of('.') + 1);
 }
@@ -108,7 +109,7 @@ std::string joined(const std::string& name, std::string_view text) {
 
 bool selects(const std::string& pattern, const std::string& name) {
   const std::vector<std::string> parts = split(name, "/");
-  std::string wanted = lower_case(pattern);
+  std::string wanted = folded(pattern);
   std::ranges::replace_if(wanted, [](char letter) { return letter == ' ' || letter == '-'; }, '_');
   return std::ranges::all_of(split(wanted, "/,"), [&](const std::string& piece) {
     return piece == "none" || std::ranges::any_of(parts, [&](const std::string& part) {

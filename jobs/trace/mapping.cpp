@@ -2,11 +2,10 @@
 
 #include <opdiff/core/disk.h>
 #include <opdiff/core/errors.h>
-#include <opdiff/core/limits.h>
 #include <opdiff/core/lists.h>
+#include <opdiff/core/toml.h>
 
 #include <fmt/format.h>
-#include <toml++/toml.h>
 
 #include <numeric>
 
@@ -32,35 +31,26 @@ std::vector<std::string> holes_of(std::string_view pattern) {
   return holes;
 }
 
-class Reader {
+class Reader : public TomlReader {
  public:
-  std::uint32_t line = 1;
-
   Mapping read(const toml::table& root) {
     Mapping mapping;
-    for (const auto& [key, node] : root) {
-      const std::string name =
-          enter(key, node, {"version", "precision", "ignore", "order", "tensor"});
-      if (name == "version" && node.value<Index>() != format_version)
+    each(root, [&](const std::string& name, const toml::node& node) {
+      choose("key", name, {"version", "precision", "ignore", "order", "tensor"});
+      if (name == "version" && scalar_text(node) != fmt::to_string(format_version))
         throw UsageError(fmt::format("this opdiff reads version {} only", format_version));
       if (name == "precision") mapping.precision = lower_case(text_of(name, node));
       if (name == "ignore") mapping.ignore = texts_of(name, node);
       if (name == "order") mapping.order = texts_of(name, node);
-      if (name != "tensor") continue;
+      if (name != "tensor") return;
       if (!node.is_array_of_tables()) throw UsageError("each tensor starts with a line [[tensor]]");
       for (const toml::node& table : *node.as_array())
         mapping.rules.push_back(read_rule(*table.as_table()));
-    }
+    });
     return mapping;
   }
 
  private:
-  std::string enter(const toml::key& key, const toml::node& node,
-                    const std::vector<std::string_view>& keys) {
-    line = node.source().begin.line;
-    return std::string(keys[choose("key", lower_case(std::string(key.str())), keys)]);
-  }
-
   static std::string text_of(const std::string& name, const toml::node& node) {
     if (!node.is_string()) throw UsageError(name + " takes text in quotes");
     holes_of(node.as_string()->get());
@@ -105,16 +95,15 @@ class Reader {
 
   Rule read_rule(const toml::table& table) {
     Rule rule;
-    for (const auto& [key, node] : table) {
-      const std::string name =
-          enter(key, node, {"reference", "target", "channels", "reshape", "permute"});
+    each(table, [&](const std::string& name, const toml::node& node) {
+      choose("key", name, {"reference", "target", "channels", "reshape", "permute"});
       if (name == "reference" || name == "target") {
         (name == "target" ? rule.target : rule.reference) = text_of(name, node);
       } else {
         read_layout(name, numbers_of(name, node), rule.rearrangement);
       }
-    }
-    line = table.source().begin.line;
+    });
+    point_at(table);
     if (rule.reference.empty()) throw UsageError("a tensor needs its name in the reference");
     if (rule.target.empty()) rule.target = rule.reference;
     if (std::ranges::count(rule.reference, '*') > 1)
@@ -130,17 +119,11 @@ class Reader {
 }  // namespace
 
 Mapping read_mapping(const std::string& file) {
-  const std::string text = read_file(file, largest_file);
   Reader reader;
-  try {
-    require_toml_limits(text);
-    return reader.read(toml::parse(text));
-  } catch (const toml::parse_error& error) {
-    throw UsageError(
-        fmt::format("'{}', line {}: {}", file, error.source().begin.line, error.description()));
-  } catch (const UsageError& error) {
-    throw UsageError(fmt::format("'{}', line {}: {}", file, reader.line, error.what()));
-  }
+  Mapping mapping;
+  reader.parse(file, read_file(file, largest_file),
+               [&](const toml::table& root) { mapping = reader.read(root); });
+  return mapping;
 }
 
 }  // namespace opdiff::trace
