@@ -23,8 +23,8 @@ void stage(benchmark::State& state, const std::string& name, const std::string& 
   const Operator& op = find_operator(c.op);
   const Tensors inputs = op.fixtures.inputs_of(c);
   const Expectation expected = op.expectations(c, inputs).front();
-  const Tensor output =
-      make_tensor(expected.dtype, expected.reference.shape, read_values(expected.reference));
+  const Tensor output = make_tensor(expected.dtype, expected.whole().reference.shape,
+                                    read_values(expected.whole().reference));
   repeat(state, output.size(), [&] {
     if (name == "inputs") benchmark::DoNotOptimize(op.fixtures.inputs_of(c));
     if (name == "reference") benchmark::DoNotOptimize(op.reference(c, inputs));

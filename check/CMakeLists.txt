@@ -5,4 +5,4 @@ opdiff_folder(check
           diagnose/causes.cpp diagnose/conventions.cpp diagnose/diagnose.cpp diagnose/evidence.cpp
           diagnose/illustrate.cpp diagnose/pattern.cpp diagnose/shrink.cpp diagnose/trigger.cpp
   ABOVE fixtures targets
-  USES Eigen3::Eigen)
+  USES opdiff_eigen)

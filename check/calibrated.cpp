@@ -12,6 +12,7 @@ namespace {
 
 Operator with_calibration(const Operator& op, const Calibration& calibration) {
   Operator result = op;
+  result.screen = nullptr;
   result.expectations = [built_in = op.expectations, calibration](const Case& c,
                                                                   const Tensors& inputs) {
     Expectations own = built_in(c, inputs);

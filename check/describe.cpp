@@ -61,7 +61,7 @@ Finding describe_numeric_failure(const TensorSpec& output, const Tensor& observe
                                  const Expectation& expectation, const Measurement& measurement) {
   const std::vector<double> values = read_values(observed);
   const std::vector<double> ratios = excess_ratios(expectation, observed);
-  const auto* reference = expectation.reference.as<const double>();
+  const auto* reference = expectation.whole().reference.as<const double>();
   const auto elements_where = [&](const auto& is_wrong) {
     std::vector<Index> elements;
     for (Index i = 0; i < std::ssize(ratios); ++i) {
@@ -72,7 +72,8 @@ Finding describe_numeric_failure(const TensorSpec& output, const Tensor& observe
 
   std::vector<Index> wrong = elements_where(
       [&](Index i) { return std::isinf(ratios[i]) && !std::isfinite(values[i] - reference[i]); });
-  if (!wrong.empty()) return describe_non_finite(output, wrong, observed, expectation.reference);
+  if (!wrong.empty())
+    return describe_non_finite(output, wrong, observed, expectation.whole().reference);
 
   // Those past the peak limit show a cluster most sharply. A gain alone may leave none.
   for (const double threshold : {margins::peak, margins::rms, 0.0}) {
@@ -92,7 +93,7 @@ Finding describe_numeric_failure(const TensorSpec& output, const Tensor& observe
   return describe(Kind::unexplained,
                   fmt::format("{} errs more than sound kernels on this path: {}", output.name,
                               fmt::join(failures, "; ")),
-                  output, wrong, observed, expectation.reference);
+                  output, wrong, observed, expectation.whole().reference);
 }
 
 }  // namespace opdiff

@@ -27,8 +27,9 @@ const std::vector<Operator>& all_operators() {
   static const std::vector<Operator> operators = {
       {define<Rope>(), rope_fixtures(), rope_reference, rope_expectations},
       {define<Gemm>(), gemm_fixtures(), gemm_reference, gemm_expectations, nullptr,
-       accumulator_bits},
-      {define<Attention>(), attention_fixtures(), attention_reference, attention_expectations},
+       accumulator_bits, gemm_screen},
+      {define<Attention>(), attention_fixtures(), attention_reference, attention_expectations,
+       nullptr, nullptr, attention_screen},
       {define<Softmax>(), softmax_fixtures(), softmax_reference, softmax_expectations},
       {define<RmsNorm>(), rmsnorm_fixtures(), rmsnorm_reference, rmsnorm_expectations},
       {define<LayerNorm>(), layernorm_fixtures(), layernorm_reference, layernorm_expectations},

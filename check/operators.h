@@ -18,6 +18,9 @@ struct Operator {
   /// For a diagnosis: how many bits a kernel's running sums seem to keep. May be empty.
   std::function<double(const Case&, const Tensors& inputs, const Tensors& outputs)>
       accumulator_bits;
+  /// Cheaper expectations, for `verify` to try first: an output that uses no more than
+  /// `margins::screened` of them passes the real ones too. May be empty, or give none.
+  std::function<Expectations(const Case&, const Tensors& inputs)> screen;
 };
 
 const std::vector<Operator>& all_operators();

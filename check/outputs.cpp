@@ -4,6 +4,7 @@
 #include <opdiff/core/values.h>
 #include <opdiff/fixtures/family.h>
 #include <opdiff/tolerance/compare.h>
+#include <opdiff/tolerance/margins.h>
 
 #include <fmt/format.h>
 
@@ -13,20 +14,20 @@ namespace opdiff {
 namespace {
 
 Tensor filled_like(const Expectation& expectation, double value) {
-  return broadcast(make_tensor(expectation.dtype, {1}, {value}), expectation.reference.shape);
+  return broadcast(make_tensor(expectation.dtype, {1}, {value}), expectation.shape);
 }
 
 bool is_the_answer(const Expectation& expectation, const std::vector<double>& values) {
-  return std::equal(values.begin(), values.end(), expectation.reference.as<const double>());
+  return std::equal(values.begin(), values.end(), expectation.whole().reference.as<const double>());
 }
 
 bool a_constant_would_pass(const Expectation& first) {
   if (rejects_constants(first)) return false;
-  const auto* reference = first.reference.as<const double>();
-  const auto [least, most] = std::minmax_element(reference, reference + first.reference.size());
+  const auto* reference = first.whole().reference.as<const double>();
+  const auto [least, most] =
+      std::minmax_element(reference, reference + first.whole().reference.size());
   // Along an axis of size 1, a constant can be nearly the answer, as it is for a norm.
-  const bool is_constant =
-      *most - *least <= (first.reference.shape.back() == 1 ? std::abs(*most) / 64 : 0);
+  const bool is_constant = *most - *least <= (first.shape.back() == 1 ? std::abs(*most) / 64 : 0);
   return !is_constant && !rejects(first, filled_like(first, (*least + *most) / 2));
 }
 
@@ -36,14 +37,14 @@ std::string why_it_cannot_fail(const Tensors& inputs, const Tensors& essential,
     if (std::string reason = degeneracy(name, tensor); !reason.empty()) return reason;
   }
   // Along an axis of size 1, 0 can be the very answer, as it is for a log softmax.
-  const bool zero_is_due = first.reference.shape.back() == 1 && essential.size() > 0 &&
-                           is_the_answer(first, std::vector<double>(first.reference.size()));
+  const bool zero_is_due = first.shape.back() == 1 && essential.size() > 0 &&
+                           is_the_answer(first, std::vector<double>(element_count(first.shape)));
   if (!zero_is_due && !rejects(first, filled_like(first, 0)))
     return "an output of zeros would pass";
 
   if (a_constant_would_pass(first)) return "a constant output would pass";
   for (const auto& [name, tensor] : inputs) {
-    if (tensor.shape != first.reference.shape || is_integer(tensor.dtype)) continue;
+    if (tensor.shape != first.shape || is_integer(tensor.dtype)) continue;
     // A copy of an input can be the very answer, as v is when a query sees one key.
     if (!rejects(first, tensor) && !is_the_answer(first, read_values(tensor))) {
       return fmt::format("a copy of {} would pass", name);
@@ -70,6 +71,20 @@ void judge_numerics(const Signature& signature, const Expectations& expectations
     add_finding(result, describe_numeric_failure(signature.output(expectation.name), output,
                                                  expectation, result.measurements.back()));
   }
+}
+
+bool passes_screen(const Operator& op, const Case& c, const Tensors& inputs,
+                   const Tensors& essential, const Tensors& outputs, CaseResult& result) {
+  const Expectations screen = op.screen ? op.screen(c, inputs) : Expectations();
+  std::vector<Measurement> measurements;
+  for (const Expectation& expectation : screen) {
+    measurements.push_back(measure(expectation, outputs[expectation.name]));
+    if (!passes_within(margins::screened, measurements.back())) return false;
+  }
+  if (screen.empty() || !why_it_cannot_fail(inputs, essential, screen.front()).empty())
+    return false;
+  result.measurements = std::move(measurements);
+  return true;
 }
 
 void judge_by_rule(const Operator& op, const Case& c, const Signature& signature,

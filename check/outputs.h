@@ -15,6 +15,11 @@ void add_finding(CaseResult& result, Finding finding);
 void judge_numerics(const Signature& signature, const Expectations& expectations,
                     const Tensors& outputs, CaseResult& result);
 
+/// Whether the operator's screen shows that the outputs pass, in a case that could have failed. If
+/// so, it adds the measurements. `essential` is as for `set_status`.
+bool passes_screen(const Operator& op, const Case& c, const Tensors& inputs,
+                   const Tensors& essential, const Tensors& outputs, CaseResult& result);
+
 /// The same for an operator that has a rule. It gives a reason to mistrust the case if every input
 /// is degenerate.
 void judge_by_rule(const Operator& op, const Case& c, const Signature& signature,

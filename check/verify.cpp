@@ -261,6 +261,15 @@ Judged judge_results(const Operator& op, const Statement& statement, const Given
     if (auto finding = misfit(spec.name, results[i], like.permute(statement.layout.order_of(spec))))
       add_finding(result, *finding);
   }
+  // A bias of zeros or weights of 1 are no reason to doubt the rest.
+  Tensors essential;
+  for (const auto& [name, tensor] : reading.inputs) {
+    const TensorSpec& spec = signature.input(name);
+    const bool is_parameter =
+        spec.is_auxiliary || (spec.shape.size() == 1 && !is_integer(spec.dtype));
+    if (!is_parameter && !contains(op.definition.optional_inputs(), name))
+      essential.assign(name, tensor);
+  }
   Expectations expectations;
   const bool has_its_tensors = result.findings.empty();
   if (const std::string option =
@@ -276,19 +285,10 @@ Judged judge_results(const Operator& op, const Statement& statement, const Given
     }
     if (op.rule) {
       judge_by_rule(op, reading.c, signature, reading.inputs, outputs, result);
-    } else {
+    } else if (!passes_screen(op, reading.c, reading.inputs, essential, outputs, result)) {
       expectations = op.expectations(reading.c, reading.inputs);
       judge_numerics(signature, expectations, outputs, result);
     }
-  }
-  // A bias of zeros or weights of 1 are no reason to doubt the rest.
-  Tensors essential;
-  for (const auto& [name, tensor] : reading.inputs) {
-    const TensorSpec& spec = signature.input(name);
-    const bool is_parameter =
-        spec.is_auxiliary || (spec.shape.size() == 1 && !is_integer(spec.dtype));
-    if (!is_parameter && !contains(op.definition.optional_inputs(), name))
-      essential.assign(name, tensor);
   }
   set_status(reading.inputs, essential, expectations, result);
   mistrust_non_finite(outputs, result);

@@ -20,7 +20,12 @@ if(NOT PROJECT_IS_TOP_LEVEL)
   list(APPEND cxx_options -O3 -DNDEBUG)  # a kernel's debug build should not slow its judge
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
-add_compile_definitions(EIGEN_DONT_PARALLELIZE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL)")
+set(unused_targets "HWY_SSSE3|HWY_AVX3_DL")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  # The matrix product keeps arrays of vectors, which these cannot have.
+  set(unused_targets "HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+endif()
+add_compile_definitions(EIGEN_DONT_PARALLELIZE "HWY_DISABLED_TARGETS=(${unused_targets})")
 
 # Once installed, the library has its worker and its modules beside it, in a folder of their own.
 set(OPDIFF_LIBRARY_FOLDER lib/opdiff)

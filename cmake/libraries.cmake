@@ -28,3 +28,10 @@ if(missing)
   message(FATAL_ERROR "opdiff needs these libraries: ${missing}. On Debian or Ubuntu, run "
     "'./dev packages' in its checkout. Without root, use its environment.yml with conda.")
 endif()
+
+# Eigen, as reference/arrays.h needs it. Every file must agree on the alignment. No value changes
+# without trapping math, but a loop that has a choice in it can then be vectorised.
+add_library(opdiff_eigen INTERFACE)
+target_link_libraries(opdiff_eigen INTERFACE Eigen3::Eigen)
+target_compile_definitions(opdiff_eigen INTERFACE EIGEN_MAX_ALIGN_BYTES=64)
+target_compile_options(opdiff_eigen INTERFACE -fopenmp-simd -fno-trapping-math)

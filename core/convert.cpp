@@ -1,6 +1,6 @@
 #include <opdiff/core/convert.h>
 
-#include <cmath>
+#include <bit>
 #include <cstring>
 #include <limits>
 
@@ -26,7 +26,7 @@ struct Grid {
         rounding(conversion.rounding),
         smallest(format.smallest_normal()),
         largest(format.largest()),
-        beyond(std::ldexp(2.0, std::ilogb(largest))),
+        beyond(2 * std::bit_cast<double>(std::bit_cast<std::uint64_t>(largest) >> 52 << 52)),
         epsilon(format.epsilon()),
         sign_bit(format.sign_bit()),
         largest_code(format.largest_code()) {
@@ -41,6 +41,10 @@ struct Grid {
     if (format.encoding == Encoding::ieee) nan_code |= 1ULL << (format.mantissa_bits - 1);
   }
 
+  [[nodiscard]] bool is_usual() const {
+    return rounding == Rounding::nearest_even && format.encoding == Encoding::ieee;
+  }
+
   Format format;
   Rounding rounding;
   double smallest, largest;
@@ -50,32 +54,33 @@ struct Grid {
   double nan_result, infinite_result, overflow_result;
 };
 
-/// The rounding routine: count in the units of the value's binade, and round the count.
-template <class D>
+/// The rounding routine: a sum with 2^52 units of the value's binade keeps whole units only.
+/// `Usual` says that it is to nearest even, in a format of IEEE's kind.
+template <bool Usual, class D>
 HWY_INLINE hn::Vec<D> round_lanes(D d, const Grid& grid, hn::Vec<D> x) {
-  const auto one = hn::Set(d, 1.0);
-  const auto magnitude = hn::Min(hn::Abs(x), hn::Set(d, grid.beyond));
-  const auto unit =
-      hn::Max(binade(d, magnitude), hn::Set(d, grid.smallest)) * hn::Set(d, grid.epsilon);
-  const auto units = magnitude * inverse_power(d, unit);
-
-  auto count = (units + hn::Set(d, integer_shift)) - hn::Set(d, integer_shift);
-  if (grid.rounding == Rounding::toward_zero) {
-    count = count - hn::IfThenElseZero(count > units, one);
-  } else if (grid.rounding == Rounding::ties_away) {
-    count = count + hn::IfThenElseZero(units - count == hn::Set(d, 0.5), one);
+  const auto magnitude = hn::Abs(x);
+  const auto power =
+      hn::Min(hn::Max(binade(d, x), hn::Set(d, grid.smallest)), hn::Set(d, grid.beyond));
+  const auto shift = power * hn::Set(d, grid.epsilon * integer_shift);
+  auto y = (magnitude + shift) - shift;
+  const auto unit = power * hn::Set(d, grid.epsilon);
+  if (!Usual && grid.rounding == Rounding::toward_zero) {
+    y = y - hn::IfThenElseZero(y > magnitude, unit);
+  } else if (!Usual && grid.rounding == Rounding::ties_away) {
+    y = y + hn::IfThenElseZero((magnitude - y) * hn::Set(d, 2) == unit, unit);
   }
 
-  auto y = count * unit;
   y = hn::IfThenElse(y > hn::Set(d, grid.largest), hn::Set(d, grid.overflow_result), y);
-  y = hn::IfThenElse(hn::Abs(x) == hn::Set(d, infinity), hn::Set(d, grid.infinite_result), y);
-  if (grid.format.encoding == Encoding::power_of_two) {
+  if (!Usual)
+    y = hn::IfThenElse(magnitude == hn::Set(d, infinity), hn::Set(d, grid.infinite_result), y);
+  if (!Usual && grid.format.encoding == Encoding::power_of_two) {
     y = hn::IfThenElse(y == hn::Zero(d), hn::Set(d, grid.smallest), y);
     y = hn::IfThenElse(x < hn::Zero(d), hn::Set(d, not_a_number), y);
   } else {
     y = hn::CopySignToAbs(y, x);
   }
-  if (grid.format.encoding == Encoding::unsigned_zero) y = hn::IfThenZeroElse(y == hn::Zero(d), y);
+  if (!Usual && grid.format.encoding == Encoding::unsigned_zero)
+    y = hn::IfThenZeroElse(y == hn::Zero(d), y);
   return hn::IfThenElse(hn::IsNaN(x), hn::Set(d, grid.nan_result), y);
 }
 
@@ -130,7 +135,7 @@ template <class Code>
 void encode_as(const Grid grid, const double* values, void* codes, std::size_t count) {
   for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
     const hn::Rebind<Code, decltype(d)> narrow;
-    const auto code = pack_lanes(d, grid, round_lanes(d, grid, hn::LoadU(d, values + i)));
+    const auto code = pack_lanes(d, grid, round_lanes<false>(d, grid, hn::LoadU(d, values + i)));
     hn::StoreU(hn::TruncateTo(narrow, code), narrow, static_cast<Code*>(codes) + i);
   });
 }
@@ -150,22 +155,81 @@ void decode_as(const Grid grid, const void* codes, double* values, std::size_t c
   });
 }
 
+/// Whether its codes are the top bits of floats, and the processor's own conversion will do. That
+/// is so unless the caller flushes subnormals.
+bool goes_by_floats(DType dtype) {
+  const volatile double subnormal = 0x1p-148;
+  const volatile float narrow = static_cast<float>(subnormal);
+  return (dtype == DType::bf16 || dtype == DType::fp32) && static_cast<double>(narrow) == 0x1p-148;
+}
+
+template <class Code>
+void encode_floats(const Grid grid, const double* values, void* codes, std::size_t count) {
+  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
+    using D = decltype(d);
+    const auto y = round_lanes<true>(d, grid, hn::LoadU(d, values + i));
+    const auto bits =
+        hn::BitCast(hn::Rebind<std::uint32_t, D>(), hn::DemoteTo(hn::Rebind<float, D>(), y));
+    const hn::Rebind<Code, D> narrow;
+    if constexpr (sizeof(Code) == 4) {
+      hn::StoreU(bits, narrow, static_cast<Code*>(codes) + i);
+    } else {
+      const auto top = hn::BitCast(hn::Rebind<std::int32_t, D>(), hn::ShiftRight<16>(bits));
+      hn::StoreU(hn::DemoteTo(narrow, top), narrow, static_cast<Code*>(codes) + i);
+    }
+  });
+}
+
+template <class Code>
+void decode_floats(const void* codes, double* values, std::size_t count) {
+  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
+    using D = decltype(d);
+    const hn::Rebind<float, D> floats;
+    const auto stored = hn::LoadU(hn::Rebind<Code, D>(), static_cast<const Code*>(codes) + i);
+    if constexpr (std::is_same_v<Code, float>) {
+      hn::StoreU(hn::PromoteTo(d, stored), d, values + i);
+    } else {
+      hn::StoreU(hn::PromoteTo(d, hn::PromoteTo(floats, stored)), d, values + i);
+    }
+  });
+}
+
+template <bool Usual>
+void round_on(const Grid grid, double* values, std::size_t count) {
+  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
+    hn::StoreU(round_lanes<Usual>(d, grid, hn::LoadU(d, values + i)), d, values + i);
+  });
+}
+
 void round_all(const Conversion& conversion, double* values, std::size_t count) {
   const Grid grid(conversion);
-  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
-    hn::StoreU(round_lanes(d, grid, hn::LoadU(d, values + i)), d, values + i);
-  });
+  (grid.is_usual() ? round_on<true> : round_on<false>)(grid, values, count);
 }
 
 void encode_all(const Conversion& conversion, const double* values, void* codes,
                 std::size_t count) {
   const Grid grid(conversion);
-  if (grid.format.bytes == 1) encode_as<std::uint8_t>(grid, values, codes, count);
-  if (grid.format.bytes == 2) encode_as<std::uint16_t>(grid, values, codes, count);
-  if (grid.format.bytes == 4) encode_as<std::uint32_t>(grid, values, codes, count);
+  auto* function = encode_as<std::uint8_t>;
+  const bool by_floats = grid.is_usual() && goes_by_floats(conversion.dtype);
+  if (grid.format.bytes == 2)
+    function = by_floats ? encode_floats<std::uint16_t> : encode_as<std::uint16_t>;
+  if (grid.format.bytes == 4)
+    function = by_floats ? encode_floats<std::uint32_t> : encode_as<std::uint32_t>;
+  function(grid, values, codes, count);
 }
 
 void decode_all(DType dtype, const void* codes, double* values, std::size_t count) {
+  if (goes_by_floats(dtype)) {
+    (dtype == DType::bf16 ? decode_floats<hwy::bfloat16_t> : decode_floats<float>)(codes, values,
+                                                                                   count);
+    return;
+  }
+#if HWY_TARGET <= HWY_AVX2  // elsewhere, Highway's fp16 has no infinities
+  if (dtype == DType::fp16) {
+    decode_floats<hwy::float16_t>(codes, values, count);
+    return;
+  }
+#endif
   const Grid grid({dtype});
   if (grid.format.bytes == 1) decode_as<std::uint8_t>(grid, codes, values, count);
   if (grid.format.bytes == 2) decode_as<std::uint16_t>(grid, codes, values, count);

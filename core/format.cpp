@@ -2,10 +2,15 @@
 
 #include <opdiff/core/errors.h>
 
-#include <cmath>
+#include <bit>
 #include <string>
 
 namespace opdiff {
+namespace {
+
+double two_to(int exponent) { return std::bit_cast<double>((std::int64_t{1023} + exponent) << 52); }
+
+}  // namespace
 
 const std::vector<Format>& all_formats() {
   // In the order of DType.
@@ -39,14 +44,14 @@ std::uint64_t Format::largest_code() const {
 double Format::largest() const {
   const std::uint64_t one = 1ULL << mantissa_bits;
   const auto exponent = static_cast<int>(largest_code() >> mantissa_bits) - bias;
-  return std::ldexp(static_cast<double>(one + (largest_code() % one)), exponent - mantissa_bits);
+  return static_cast<double>(one | (largest_code() & (one - 1))) * two_to(exponent - mantissa_bits);
 }
 
 double Format::smallest_normal() const {
-  return std::ldexp(1.0, (encoding == Encoding::power_of_two ? 0 : 1) - bias);
+  return two_to((encoding == Encoding::power_of_two ? 0 : 1) - bias);
 }
 
-double Format::epsilon() const { return std::ldexp(1.0, -mantissa_bits); }
+double Format::epsilon() const { return two_to(-mantissa_bits); }
 
 bool is_integer(DType dtype) { return dtype >= DType::int32; }
 

@@ -29,15 +29,17 @@ HWY_INLINE HWY_FLATTEN void for_lanes(std::size_t count, const Body& body) {
 template <std::size_t Sums, class Body>
 HWY_INLINE HWY_FLATTEN std::array<double, Sums> sum_lanes(std::size_t count, const Body& body) {
   const hn::ScalableTag<double> whole;
-  std::array<std::array<double, HWY_MAX_BYTES / sizeof(double)>, Sums> lanes{};
-  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
-    body(d, i, [&](std::size_t k, auto v) HWY_ATTR {
-      hn::StoreU(hn::LoadU(d, lanes[k].data()) + v, d, lanes[k].data());
-    });
-  });
+  std::array<hn::Vec<decltype(whole)>, Sums> lanes;
+  for (auto& sum : lanes) sum = hn::Zero(whole);
+  std::size_t i = 0;
+  for (; i + hn::Lanes(whole) <= count; i += hn::Lanes(whole))
+    body(whole, i, [&](std::size_t k, auto v) HWY_ATTR { lanes[k] = lanes[k] + v; });
   std::array<double, Sums> sums;
-  for (std::size_t k = 0; k < Sums; ++k)
-    sums[k] = hn::GetLane(hn::SumOfLanes(whole, hn::LoadU(whole, lanes[k].data())));
+  for (std::size_t k = 0; k < Sums; ++k) sums[k] = hn::GetLane(hn::SumOfLanes(whole, lanes[k]));
+  for (; i < count; ++i) {
+    body(hn::CappedTag<double, 1>(), i,
+         [&](std::size_t k, auto v) HWY_ATTR { sums[k] += hn::GetLane(v); });
+  }
   return sums;
 }
 

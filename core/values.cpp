@@ -24,18 +24,31 @@ void store(const Conversion& conversion, const double* values, std::byte* target
   }
 }
 
+void load(DType dtype, const std::byte* source, double* values, Index count) {
+  if (dtype == DType::int64) {
+    std::copy_n(reinterpret_cast<const std::int64_t*>(source), count, values);
+  } else if (dtype == DType::int32) {
+    std::copy_n(reinterpret_cast<const std::int32_t*>(source), count, values);
+  } else if (dtype == DType::uint8) {
+    std::copy_n(reinterpret_cast<const std::uint8_t*>(source), count, values);
+  } else {
+    decode(dtype, source, values, count);
+  }
+}
+
 }  // namespace
 
 void read_values(const Tensor& tensor, double* values) {
-  const Tensor source = contiguous(tensor);
-  if (source.dtype == DType::int64) {
-    std::copy_n(source.as<const std::int64_t>(), source.size(), values);
-  } else if (source.dtype == DType::int32) {
-    std::copy_n(source.as<const std::int32_t>(), source.size(), values);
-  } else if (source.dtype == DType::uint8) {
-    std::copy_n(source.as<const std::uint8_t>(), source.size(), values);
+  constexpr Index long_row = 32;
+  if (tensor.is_contiguous()) {
+    load(tensor.dtype, tensor.data, values, tensor.size());
+  } else if (tensor.rank() == 2 && tensor.strides[1] == 1 && tensor.shape[1] >= long_row) {
+    const Index step = tensor.strides[0] * static_cast<Index>(size_of(tensor.dtype));
+    for (Index row = 0; row < tensor.shape[0]; ++row)
+      load(tensor.dtype, tensor.data + (row * step), values + (row * tensor.shape[1]),
+           tensor.shape[1]);
   } else {
-    decode(source.dtype, source.data, values, source.size());
+    read_values(copy_of(tensor), values);
   }
 }
 

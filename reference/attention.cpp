@@ -3,6 +3,7 @@
 #include <opdiff/core/threads.h>
 #include <opdiff/core/values.h>
 #include <opdiff/ops/attention_storage.h>
+#include <opdiff/reference/arrays.h>
 #include <opdiff/reference/exponential.h>
 
 #include <algorithm>
@@ -12,27 +13,40 @@
 namespace opdiff {
 namespace {
 
-constexpr Index tile_queries = 64;
+constexpr Index tile_queries = 48;
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
 /// Turns a row of scores into probabilities, and returns the sum of exp(score - top).
-double softmax(Eigen::Map<Column> scores, double top, double sink) {
+double softmax(Eigen::Map<Matrix> scores, double top, double sink) {
   // A key that is seen keeps some weight, however little.
   static const double least = std::exp(-largest_exponent);
-  const double sum = exponentiate(scores.data(), scores.size(), top, least) + std::exp(sink - top);
-  scores /= sum;
+  const double sum =
+      exponentiate(scores.data(), scores.data(), scores.size(), top, least) + std::exp(sink - top);
+  set(scores, scores / sum);
   return sum;
 }
 
 /// One KV head of one sequence.
 struct Keys {
   const Sequence& sequence;
-  Matrix k;
-  Matrix v;
+  Panels k_transposed;
+  Panels v;
+  TileObserver observer;
 };
 
+Keys read_keys(const AttentionCall& call, const Sequence& sequence, Index kv_head,
+               const HeadObserver& observer, DType precision) {
+  const Matrix k = to_matrix(call.keys("k", sequence, kv_head));
+  Matrix v = to_matrix(call.keys("v", sequence, kv_head));
+  if (call.v_scale != 1) v *= call.v_scale;
+  return {sequence,
+          {transposed(k), precision},
+          {strided(v), precision},
+          observer ? observer(k, v) : nullptr};
+}
+
 void attend_tile(const AttentionCall& call, const Keys& all, Index head, Index first_query,
-                 const Tensors& results, const TileObserver& observer) {
+                 const Tensors& results) {
   const Attention& attention = call.attention;
   const Sequence& sequence = all.sequence;
   const Index queries = std::min(tile_queries, sequence.q_len - first_query);
@@ -42,10 +56,8 @@ void attend_tile(const AttentionCall& call, const Keys& all, Index head, Index f
   if (keys.size() == 0) return;
 
   const Matrix q = to_matrix(call.queries(sequence, head).slice(0, first_query, queries));
-  const auto k = all.k.middleRows(keys.first, keys.size());
-  const auto v = all.v.middleRows(keys.first, keys.size());
-  Matrix p = multiply_transposed(q, k);
-  p *= call.score_scale();
+  Matrix p = Matrix::Zero(queries, keys.size());
+  multiply_add(evaluated(q * call.score_scale()), all.k_transposed, p, 0, keys.first);
   if (attention.softcap) p = *attention.softcap * (p / *attention.softcap).tanh();
   Column top = Column::Zero(queries);
   Column top_probabilities = Column::Zero(queries);
@@ -54,18 +66,19 @@ void attend_tile(const AttentionCall& call, const Keys& all, Index head, Index f
     p.row(i).head(visible.first - keys.first) = 0;
     p.row(i).tail(keys.end - visible.end) = 0;
     if (visible.size() == 0) continue;
-    Eigen::Map<Column> scores(&p(i, visible.first - keys.first), visible.size());
+    Eigen::Map<Matrix> scores(&p(i, visible.first - keys.first), 1, visible.size());
     subtract_distances(call.slopes[head],
                        attention.own_key(sequence, first_query + i) - visible.first, scores.data(),
                        scores.size());
-    top[i] = std::max(scores.maxCoeff(), call.sinks[head]);
+    top[i] = std::max(row_maxima(scores)[0], call.sinks[head]);
     const double sum = softmax(scores, top[i], call.sinks[head]);
     top_probabilities[i] = 1 / sum;
     results["lse"].as<double>()[first_row + i] = top[i] + std::log(sum);
   }
-  as_matrix(results["out"]).middleRows(first_row, queries) = multiply(p, v);
-  if (observer)
-    observer({sequence, head, first_row, first_query, q, k, v, p, top, top_probabilities});
+  multiply_add(p, all.v, as_matrix(results["out"]).middleRows(first_row, queries), keys.first);
+  if (all.observer)
+    all.observer(
+        {sequence, head, first_row, first_query, keys.first, q, all.v, p, top, top_probabilities});
 }
 
 }  // namespace
@@ -105,14 +118,22 @@ void subtract_distances(double slope, Index own_key, double* scores, Index count
     scores[key] -= slope * static_cast<double>(std::abs(own_key - key));
 }
 
-Tensors attend(const AttentionCall& call, const TileObserver& observer) {
+Matrix AttentionTile::weigh(const MatrixView& weights, const Panels& rows) const {
+  Matrix sums = Matrix::Zero(weights.rows(), rows.columns());
+  multiply_add(weights, rows, sums, first_key);
+  return sums;
+}
+
+Tensors attend(const AttentionCall& call, const HeadObserver& observer, DType precision) {
   const Attention& attention = call.attention;
   Shape shape = call.row_shape();
   Tensors results;
   results.assign("lse", Tensor::empty(DType::fp64, shape));
   shape.push_back(attention.value_dim());
   results.assign("out", Tensor::empty(DType::fp64, shape));
-  as_matrix(results["out"]) = 0;
+  auto out = as_matrix(results["out"]);
+  parallel_ranges(out.rows(), ceil_div(1 << 18, out.cols()),
+                  [&](Index first, Index rows) { out.middleRows(first, rows) = 0; });
   auto lse = as_matrix(results["lse"]);
   for (Index row = 0; row < lse.rows(); ++row) lse.row(row) = call.sinks[row % attention.heads];
 
@@ -120,31 +141,29 @@ Tensors attend(const AttentionCall& call, const TileObserver& observer) {
     const Sequence& sequence = call.sequences[index / attention.kv_heads()];
     const Index kv_head = index % attention.kv_heads();
     if (sequence.q_len == 0 || sequence.kv_len == 0) return;
-    Keys keys{sequence, to_matrix(call.keys("k", sequence, kv_head)),
-              to_matrix(call.keys("v", sequence, kv_head))};
-    if (call.v_scale != 1) keys.v *= call.v_scale;
+    const Keys keys = read_keys(call, sequence, kv_head, observer, precision);
     const Index tiles = ceil_div(sequence.q_len, tile_queries);
     parallel_for(attention.kv_groups * tiles, [&](Index job) {
       attend_tile(call, keys, (kv_head * attention.kv_groups) + (job / tiles),
-                  job % tiles * tile_queries, results, observer);
+                  job % tiles * tile_queries, results);
     });
   });
   return results;
 }
 
-Tensors as_stored(const Attention& attention, const Tensors& dense) {
-  Tensors results;
-  results.assign("out", contiguous(stored_view(attention, dense["out"])));
-  if (!attention.lse) return results;
-  const Tensor lse = copy_of(dense["lse"]);
+Tensor lse_as_stored(const Attention& attention, const Tensor& dense) {
+  const Tensor lse = copy_of(dense);
   as_matrix(lse) *= attention.lse_factor();
-  results.assign("lse", attention.varlen ? lse[0] : lse);
-  return results;
+  return attention.varlen ? lse[0] : lse;
 }
 
 Tensors attention_reference(const Case& c, const Tensors& inputs) {
   const auto attention = read<Attention>(c);
-  return as_stored(attention, attend({attention, inputs}, nullptr));
+  const Tensors dense = attend({attention, inputs}, nullptr);
+  Tensors results;
+  results.assign("out", contiguous(stored_view(attention, dense["out"])));
+  if (attention.lse) results.assign("lse", lse_as_stored(attention, dense["lse"]));
+  return results;
 }
 
 }  // namespace opdiff

@@ -42,23 +42,30 @@ struct AttentionTile {
   Index head;
   Index first_row;  ///< among all rows
   Index first_query;
+  Index first_key;
   MatrixView q;
-  MatrixView k;
-  MatrixView v;              ///< times its scale
+  const Panels& v;           ///< of all keys, times its scale
   MatrixView probabilities;  ///< 0 where masked
   const Column& top_scores;  ///< the sink among them; 0 for a query that sees no key
   const Column& top_probabilities;
+
+  /// `weights`, in the shape of the probabilities, times the tile's keys of `rows`.
+  [[nodiscard]] Matrix weigh(const MatrixView& weights, const Panels& rows) const;
 };
 
 /// Called once per tile, from any thread. Tiles in which no query sees a key are left out.
 using TileObserver = std::function<void(const AttentionTile&)>;
+/// Gives the observer of one KV head's tiles, from its k and its scaled v.
+using HeadObserver = std::function<TileObserver(const Matrix& k, const Matrix& v)>;
 
 /// "out" and "lse" in fp64 and in dense form, the LSE as a natural log. It holds the scores of one
-/// tile of queries at a time, so its memory grows linearly with the lengths.
-Tensors attend(const AttentionCall& call, const TileObserver& observer);
+/// tile of queries at a time, so its memory grows linearly with the lengths. `precision` is that of
+/// the matrix products.
+Tensors attend(const AttentionCall& call, const HeadObserver& observer,
+               DType precision = DType::fp64);
 
-/// Those results as the case has them.
-Tensors as_stored(const Attention& attention, const Tensors& dense);
+/// That LSE as the case has it.
+Tensor lse_as_stored(const Attention& attention, const Tensor& dense);
 
 Tensors attention_reference(const Case& c, const Tensors& inputs);
 

@@ -12,13 +12,14 @@ HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
 namespace {
 
-double exponentiate_all(double* values, std::size_t count, double shift, double least) {
+double exponentiate_all(const double* values, double* results, std::size_t count, double shift,
+                        double least) {
   return sum_lanes<1>(count, [&](auto d, std::size_t i, const auto& add) HWY_ATTR {
     const auto x = hn::LoadU(d, values + i) - hn::Set(d, shift);
     const auto lowest = hn::Set(d, -largest_exponent);
     auto y = hn::Exp(d, hn::Min(hn::Max(x, lowest), hn::Set(d, largest_exponent)));
     y = hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenElse(x < lowest, hn::Set(d, least), y));
-    hn::StoreU(y, d, values + i);
+    hn::StoreU(y, d, results + i);
     add(0, y);
   })[0];
 }
@@ -32,8 +33,9 @@ namespace opdiff {
 
 HWY_EXPORT(exponentiate_all);
 
-double exponentiate(double* values, std::size_t count, double shift, double least) {
-  return HWY_DYNAMIC_DISPATCH(exponentiate_all)(values, count, shift, least);
+double exponentiate(const double* values, double* results, std::size_t count, double shift,
+                    double least) {
+  return HWY_DYNAMIC_DISPATCH(exponentiate_all)(values, results, count, shift, least);
 }
 
 }  // namespace opdiff

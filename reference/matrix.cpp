@@ -1,29 +1,9 @@
 #include <opdiff/reference/matrix.h>
 
-#include <opdiff/core/simd.h>
 #include <opdiff/core/threads.h>
 #include <opdiff/core/values.h>
-#include <opdiff/reference/product.h>
 
 namespace opdiff {
-namespace {
-
-// Eigen's own threading would change the bits with the thread count; fixed bands of rows do not.
-Matrix product(const MatrixView& a, const MatrixView& b, bool b_transposed) {
-  constexpr Index band = 256;
-  auto* function = product_baseline;
-  if (simd_level() == SimdLevel::avx2) function = product_avx2;
-  if (simd_level() == SimdLevel::avx512) function = product_avx512;
-
-  Matrix c(a.rows(), b_transposed ? b.rows() : b.cols());
-  parallel_ranges(a.rows(), band, [&](Index first, Index rows) {
-    function({rows, c.cols(), a.cols(), a.row(first).data(), a.outerStride(), b.data(),
-              b.outerStride(), b_transposed, c.row(first).data(), c.cols()});
-  });
-  return c;
-}
-
-}  // namespace
 
 Matrix to_matrix(const Tensor& tensor) {
   const Index columns = tensor.shape.back();
@@ -48,8 +28,37 @@ Matrix rounded(const Conversion& conversion, Matrix values) {
   return values;
 }
 
-Matrix multiply(const MatrixView& a, const MatrixView& b) { return product(a, b, false); }
+Matrix rows_of(const Tensor& tensor, Index first_row, Index rows) {
+  return to_matrix(tensor.slice(0, first_row, rows));
+}
 
-Matrix multiply_transposed(const MatrixView& a, const MatrixView& b) { return product(a, b, true); }
+Tensor in_pieces(const Shape& shape, const RowSource& make) {
+  Tensor result = Tensor::empty(DType::fp64, shape);
+  const Index length = result.strides[0];
+  parallel_ranges(shape[0], ceil_div(8192, length), [&](Index first, Index rows) {
+    std::copy_n(make(first, rows).data(), rows * length, result.as<double>() + (first * length));
+  });
+  return result;
+}
+
+Strided<const double> strided(const MatrixView& values) {
+  return {values.data(), values.rows(), values.cols(), values.outerStride()};
+}
+
+Strided<const double> transposed(const MatrixView& values) {
+  return {values.data(), values.cols(), values.rows(), 1, values.outerStride()};
+}
+
+void multiply_add(const MatrixView& a, const Panels& b, Eigen::Ref<Matrix> c, Index first_row,
+                  Index first_column) {
+  b.multiply_add(strided(a), first_row, first_column,
+                 {c.data(), c.rows(), c.cols(), c.outerStride()});
+}
+
+Matrix multiply(const MatrixView& a, const MatrixView& b) {
+  Matrix c = Matrix::Zero(a.rows(), b.cols());
+  multiply_add(a, Panels(strided(b), DType::fp64), c);
+  return c;
+}
 
 }  // namespace opdiff

@@ -3,8 +3,11 @@
 
 #include <opdiff/core/convert.h>
 #include <opdiff/core/tensor.h>
+#include <opdiff/reference/product.h>
 
 #include <Eigen/Core>
+
+#include <functional>
 
 namespace opdiff {
 
@@ -23,8 +26,20 @@ Eigen::Map<Matrix> as_matrix(const Tensor& tensor);
 
 Matrix rounded(const Conversion& conversion, Matrix values);
 
+/// The rows from `first_row` on of any tensor, as `to_matrix` gives them.
+Matrix rows_of(const Tensor& tensor, Index first_row, Index rows);
+
+/// Makes the rows `(first_row, rows)` of a matrix, on any thread.
+using RowSource = std::function<Matrix(Index, Index)>;
+/// A contiguous fp64 tensor whose first axis has those rows, made a few at a time on all threads.
+Tensor in_pieces(const Shape& shape, const RowSource& make);
+
+Strided<const double> strided(const MatrixView& values);
+Strided<const double> transposed(const MatrixView& values);
+
+/// c += a times the block of b that begins there.
+void multiply_add(const MatrixView& a, const Panels& b, Eigen::Ref<Matrix> c, Index first_row = 0,
+                  Index first_column = 0);
 Matrix multiply(const MatrixView& a, const MatrixView& b);
-/// a b^T
-Matrix multiply_transposed(const MatrixView& a, const MatrixView& b);
 
 }  // namespace opdiff

@@ -15,7 +15,7 @@ Routing::Routing(const MoeRoute& settings, const Tensors& inputs, Index first_to
     : route(settings), exponents(rows_of(inputs["logits"], first_token, tokens)) {
   if (route.scoring == MoeRoute::Scoring::softmax) {
     const SoftmaxSteps steps(exponents);
-    exponents = steps.shifted;
+    exponents = steps.shifted();
     scores = steps.result(false);
   } else {
     scores = (exponents == exponents).select(sigmoid(exponents), exponents);

@@ -1,6 +1,6 @@
 #include <opdiff/reference/rowwise.h>
 
-#include <opdiff/core/threads.h>
+#include <opdiff/reference/arrays.h>
 #include <opdiff/reference/exponential.h>
 
 #include <cmath>
@@ -10,87 +10,81 @@ namespace opdiff {
 namespace {
 
 Tensors norm_reference(const Norm& norm, const Tensors& inputs) {
+  const NormCall call(norm, inputs);
   Tensors results;
   results.assign("y", in_pieces({norm.rows, norm.n}, [&](Index first, Index rows) {
-                   const NormSteps steps(norm, inputs, first, rows);
-                   return steps.finish(steps.normalised());
+                   return evaluated(call.finish(NormSteps(call, first, rows).normalised()));
                  }));
-  if (const Tensor* residual = inputs.find("residual")) {
+  if (inputs.find("residual") != nullptr) {
     results.assign("residual_out",
-                   in_pieces({norm.rows, norm.n}, [&](Index first, Index rows) -> Matrix {
-                     return rows_of(inputs["x"], first, rows) + rows_of(*residual, first, rows);
-                   }));
+                   in_pieces({norm.rows, norm.n}, std::bind_front(&NormCall::input, &call)));
   }
   return results;
 }
 
+/// 1 / (1 + exp(x)), in place.
+Matrix sigmoid_of_negative(Matrix x) {
+  exponentiate(x.data(), x.data(), x.size(), 0, 0);
+  set(x, 1 / (1 + x));
+  return x;
+}
+
 }  // namespace
 
-Tensor in_pieces(const Shape& shape, const std::function<Matrix(Index, Index)>& make) {
-  Tensor result = Tensor::empty(DType::fp64, shape);
-  parallel_ranges(shape[0], ceil_div(8192, shape[1]), [&](Index first, Index rows) {
-    as_matrix(result).middleRows(first, rows) = make(first, rows);
-  });
-  return result;
-}
-
-Matrix rows_of(const Tensor& tensor, Index first_row, Index rows) {
-  return to_matrix(tensor.slice(0, first_row, rows));
-}
-
-SoftmaxSteps::SoftmaxSteps(Matrix x) : maxima(x.rowwise().maxCoeff()), shifted(std::move(x)) {
-  shifted.colwise() -= maxima;
-  exponentials = shifted;
-  sums.resize(shifted.rows());
+SoftmaxSteps::SoftmaxSteps(Matrix values)
+    : x(std::move(values)),
+      maxima(row_maxima(x)),
+      exponentials(x.rows(), x.cols()),
+      sums(x.rows()) {
   for (Index i = 0; i < sums.size(); ++i)
-    sums[i] = exponentiate(&exponentials(i, 0), shifted.cols(), 0, 0);
+    sums[i] = exponentiate(&x(i, 0), &exponentials(i, 0), x.cols(), maxima[i], 0);
 }
 
 Matrix SoftmaxSteps::result(bool log) const {
-  if (log) return shifted.colwise() - Column(sums.log());
-  return exponentials.colwise() / sums;
+  if (log) return evaluated(shifted().colwise() - Column(sums.log()));
+  return evaluated(exponentials.colwise() / sums);
 }
 
-NormSteps::NormSteps(const Norm& norm, const Tensors& inputs, Index first_row, Index rows)
-    : input(rows_of(inputs["x"], first_row, rows)),
-      means(Column::Zero(rows)),
+NormCall::NormCall(const Norm& norm, Tensors given)
+    : inputs(std::move(given)),
+      eps(norm.eps),
+      centres(inputs.find("bias") != nullptr),
       weight(to_matrix(inputs["weight"]) + norm.weight_offset),
-      bias(Matrix::Zero(1, weight.cols())) {
+      bias(centres ? to_matrix(inputs["bias"]) : Matrix::Zero(1, weight.cols())) {}
+
+Matrix NormCall::input(Index first_row, Index rows) const {
+  Matrix x = rows_of(inputs["x"], first_row, rows);
   if (const Tensor* residual = inputs.find("residual"))
-    input += rows_of(*residual, first_row, rows);
-  if (const Tensor* given = inputs.find("bias")) {
-    bias = to_matrix(*given);
-    means = input.rowwise().mean();
-  }
-  centred = input.colwise() - means;
-  inverse_roots = 1 / (centred.square().rowwise().mean() + norm.eps).sqrt();
+    set(x, x + rows_of(*residual, first_row, rows));
+  return x;
 }
 
-Matrix NormSteps::finish(const Matrix& normalised) const {
-  return (normalised.rowwise() * weight.row(0)).rowwise() + bias.row(0);
-}
+NormSteps::NormSteps(const NormCall& call, Index first_row, Index rows)
+    : input(call.input(first_row, rows)),
+      means(call.centres ? row_means(input) : Column::Zero(rows)),
+      variances(row_means(centred().square())),
+      inverse_roots(1 / (variances + call.eps).sqrt()) {}
 
-GluOperands::GluOperands(const Glu& glu, const Tensors& inputs, Index first_row, Index rows)
+GluSteps::GluSteps(const Glu& glu, const Tensors& inputs, Index first_row, Index rows)
     : gate(rows_of(inputs["gate"], first_row, rows)), up(rows_of(inputs["up"], first_row, rows)) {
-  if (!glu.limit) return;
-  const double limit = *glu.limit;
-  gate = (gate > limit).select(limit, gate);
-  up = (up.abs() > limit).select(limit * up.sign(), up);
+  if (const std::optional<double> limit = glu.limit) {
+    set(gate, gate.unaryExpr([most = *limit](double x) { return x > most ? most : x; }));
+    set(up, up.unaryExpr([most = *limit](double x) {
+      return std::abs(x) > most ? std::copysign(most, x) : x;
+    }));
+  }
+  gatings = gating(glu.activation, gate);
 }
 
-Matrix sigmoid(const Matrix& x) {
-  Matrix result = -x;
-  exponentiate(result.data(), result.size(), 0, 0);
-  result = 1 / (1 + result);
-  return result;
-}
+Matrix sigmoid(const Matrix& x) { return sigmoid_of_negative(evaluated(-x)); }
 
 Matrix gating(Activation activation, const Matrix& x) {
   if (activation == Activation::silu) return sigmoid(x);
   if (activation == Activation::gelu)
     return x.unaryExpr([](double value) { return std::erfc(-value / std::numbers::sqrt2) / 2; });
   // (1 + tanh t) / 2 is sigmoid(2t), which does not cancel.
-  return sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x.cube()));
+  return sigmoid_of_negative(
+      evaluated(-2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x.cube())));
 }
 
 Tensors softmax_reference(const Case& c, const Tensors& inputs) {
@@ -113,9 +107,8 @@ Tensors layernorm_reference(const Case& c, const Tensors& inputs) {
 Tensors glu_reference(const Case& c, const Tensors& inputs) {
   const auto glu = read<Glu>(c);
   Tensors results;
-  results.assign("y", in_pieces({glu.rows, glu.n}, [&](Index first, Index rows) -> Matrix {
-                   const GluOperands operands(glu, inputs, first, rows);
-                   return operands.gate * gating(glu.activation, operands.gate) * operands.up;
+  results.assign("y", in_pieces({glu.rows, glu.n}, [&](Index first, Index rows) {
+                   return evaluated(GluSteps(glu, inputs, first, rows).result());
                  }));
   return results;
 }

@@ -5,50 +5,60 @@
 #include <opdiff/ops/rowwise.h>
 #include <opdiff/reference/matrix.h>
 
-#include <functional>
-
 namespace opdiff {
 
 struct SoftmaxSteps {
+  Matrix x;
   Column maxima;
-  Matrix shifted;  ///< x - max
-  Matrix exponentials;
+  Matrix exponentials;  ///< of `shifted`
   Column sums;
 
-  explicit SoftmaxSteps(Matrix x);
+  explicit SoftmaxSteps(Matrix values);
+  [[nodiscard]] auto shifted() const { return x.colwise() - maxima; }
   [[nodiscard]] Matrix result(bool log) const;
 };
 
-/// Of both norms. RMSNorm takes its mean to be 0.
-struct NormSteps {
-  Matrix input;  ///< x, or x + residual
-  Column means;
-  Matrix centred;
-  Column inverse_roots;
+/// Of both norms, with the weight and the bias read. RMSNorm takes its mean to be 0.
+struct NormCall {
+  Tensors inputs;
+  double eps;
+  bool centres;
   Matrix weight;  ///< one row
   Matrix bias;    ///< the same
 
-  NormSteps(const Norm& norm, const Tensors& inputs, Index first_row, Index rows);
-  [[nodiscard]] Matrix normalised() const { return centred.colwise() * inverse_roots; }
-  /// Applies the weight and the bias.
-  [[nodiscard]] Matrix finish(const Matrix& normalised) const;
+  NormCall(const Norm& norm, Tensors given);
+  /// x, or x + residual
+  [[nodiscard]] Matrix input(Index first_row, Index rows) const;
+  /// Applies the weight and the bias, as an expression.
+  template <class Expression>
+  [[nodiscard]] auto finish(const Expression& normalised) const {
+    return (normalised.rowwise() * weight.row(0)).rowwise() + bias.row(0);
+  }
 };
 
-/// With the limit applied.
-struct GluOperands {
-  Matrix gate;
-  Matrix up;
+struct NormSteps {
+  Matrix input;
+  Column means;
+  Column variances;
+  Column inverse_roots;
 
-  GluOperands(const Glu& glu, const Tensors& inputs, Index first_row, Index rows);
+  NormSteps(const NormCall& call, Index first_row, Index rows);
+  [[nodiscard]] auto centred() const { return input.colwise() - means; }
+  [[nodiscard]] auto normalised() const { return centred().colwise() * inverse_roots; }
+};
+
+struct GluSteps {
+  Matrix gate;  ///< with the limit applied, as `up` is
+  Matrix up;
+  Matrix gatings;
+
+  GluSteps(const Glu& glu, const Tensors& inputs, Index first_row, Index rows);
+  [[nodiscard]] auto result() const { return gate * gatings * up; }
 };
 
 Matrix sigmoid(const Matrix& x);
 /// What an activation multiplies x by.
 Matrix gating(Activation activation, const Matrix& x);
-
-/// A contiguous fp64 matrix, made by `make(first_row, rows)` a few rows at a time, on all threads.
-Tensor in_pieces(const Shape& shape, const std::function<Matrix(Index, Index)>& make);
-Matrix rows_of(const Tensor& tensor, Index first_row, Index rows);
 
 Tensors softmax_reference(const Case& c, const Tensors& inputs);
 Tensors rmsnorm_reference(const Case& c, const Tensors& inputs);

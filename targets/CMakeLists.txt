@@ -20,7 +20,7 @@ opdiff_folder(targets
           variants/rows.cpp variants/specimen.cpp worker/channel.cpp worker/client.cpp
           worker/process.cpp worker/serve.cpp
   ABOVE identity tolerance
-  USES opdiff_plugin Eigen3::Eigen hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  USES opdiff_plugin opdiff_eigen hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_executable(opdiff-worker worker/main.cpp)
 target_link_libraries(opdiff-worker PRIVATE opdiff::opdiff)

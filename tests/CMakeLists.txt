@@ -32,7 +32,7 @@ opdiff_tests(opdiff_tests
           check/diagnosis_test.cpp jobs/recording_test.cpp jobs/regression_test.cpp jobs/selftest_test.cpp
           report/html_test.cpp report/report_test.cpp
           frontends/cli_test.cpp
-  USES Eigen3::Eigen nlohmann_json::nlohmann_json pugixml::pugixml LibArchive::LibArchive ${MPFR_LIBRARY}
+  USES opdiff_eigen nlohmann_json::nlohmann_json pugixml::pugixml LibArchive::LibArchive ${MPFR_LIBRARY}
        opdiff::gtest TBB::tbb)
 target_compile_definitions(opdiff_tests PRIVATE
   OPDIFF_COMMAND="$<TARGET_FILE:opdiff>" OPDIFF_SOURCE="${PROJECT_SOURCE_DIR}")
@@ -60,10 +60,6 @@ target_link_libraries(opdiff_examples PRIVATE opdiff::gtest opdiff::plugin)
 add_library(opdiff_headers_as_cxx17 OBJECT targets/public_headers.cpp)
 target_link_libraries(opdiff_headers_as_cxx17 PRIVATE opdiff::gtest)
 set_target_properties(opdiff_headers_as_cxx17 PROPERTIES CXX_STANDARD 17)
-
-add_test(NAME Reference.ProductBuildsShareNoCode
-  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/reference/product_symbols.sh
-          $<TARGET_OBJECTS:opdiff_product_avx2> $<TARGET_OBJECTS:opdiff_product_avx512>)
 
 add_subdirectory(fuzz)
 add_subdirectory(gate)

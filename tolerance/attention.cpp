@@ -1,13 +1,16 @@
 #include <opdiff/tolerance/attention.h>
 
+#include <opdiff/core/threads.h>
 #include <opdiff/ops/attention_storage.h>
 #include <opdiff/reference/attention.h>
 #include <opdiff/tolerance/attention_emulation.h>
 #include <opdiff/tolerance/margins.h>
-#include <opdiff/tolerance/rows.h>
 #include <opdiff/tolerance/terms.h>
 
+#include <array>
+#include <atomic>
 #include <cmath>
+#include <span>
 
 namespace opdiff {
 namespace {
@@ -16,14 +19,24 @@ using Moment = AttentionArithmetic::Moment;
 
 /// What independent relative errors in the probabilities add up to, in the output and in the LSE.
 struct Roots {
-  Matrix out;  ///< sqrt(sum p^2 v^2)
-  Column lse;  ///< sqrt(sum p^2)
+  Tensor of_out;  ///< sqrt(sum p^2 v^2)
+  Column lse;     ///< sqrt(sum p^2)
+
+  Roots(Index rows, Index width)
+      : of_out(Tensor::empty(DType::fp64, {rows, width})), lse(Column::Zero(rows)) {
+    parallel_ranges(rows, ceil_div(1 << 18, width),
+                    [&](Index first, Index count) { out({first, count}) = 0; });
+  }
+  [[nodiscard]] Eigen::Map<Matrix> out(const Rows& rows) const {
+    return {of_out.as<double>() + (rows.first * of_out.shape[1]), rows.count, of_out.shape[1]};
+  }
 };
 
 /// The parts of each element's scale. All are 0 for a query that sees no key.
 struct Sizes {
   Roots plain;
-  Roots narrow;        ///< the same, given that small probabilities are subnormal once rounded
+  std::optional<Roots>
+      narrow;          ///< the same, given that small probabilities are subnormal once rounded
   Column score_root;   ///< sqrt(sum (scale q k)^2) for a key drawn by its probability
   Column top;          ///< 1 + |top score|
   Column sink_shares;  ///< the sink's probability
@@ -31,23 +44,34 @@ struct Sizes {
   Column keys;         ///< how many are visible
   Tensors reference;
 
+  Sizes(Index rows, Index width)
+      : plain(rows, width),
+        score_root(plain.lse),
+        top(plain.lse),
+        sink_shares(plain.lse),
+        wide_steps(plain.lse),
+        keys(plain.lse) {}
+
   [[nodiscard]] Matrix out(const Rows& rows) const {
-    return rows.of(as_matrix(reference["out"])).abs();
+    return evaluated(rows.of(as_matrix(reference["out"])).abs());
   }
   [[nodiscard]] Column lse(const Rows& rows) const {
     const Eigen::Map<const Column> all(reference["lse"].as<const double>(), keys.size());
-    return finite_part(rows.of(all)).abs();
+    return finite(rows.of(all)).abs();
   }
   /// Of a score's own errors.
   [[nodiscard]] Column score(const Rows& rows) const { return rows.of(top) + rows.of(score_root); }
   /// Of errors in the sum over keys.
-  [[nodiscard]] Matrix sums(const Rows& rows) const { return rows.of(plain.out) + out(rows); }
+  [[nodiscard]] Matrix sums(const Rows& rows) const {
+    return evaluated(plain.out(rows) + out(rows));
+  }
   /// An error e in the score of key j moves the output by e p_j (v_j - out). One that all keys
   /// share cancels, but against a sink.
   [[nodiscard]] Matrix per_score(const Rows& rows) const {
-    return rows.of(plain.out) + out(rows).colwise() * (rows.of(plain.lse) + rows.of(sink_shares));
+    return plain.out(rows) + out(rows).colwise() * (rows.of(plain.lse) + rows.of(sink_shares));
   }
 };
+using SharedSizes = std::shared_ptr<const Sizes>;
 
 bool rounds_probabilities(const Path& path) { return path.admits(Shortcut::intermediates); }
 
@@ -58,7 +82,7 @@ bool may_normalise_first(const Path& path) { return !path.is_fp8(); }
 /// A subnormal probability errs as a larger normal one would. Those that round to 0 all err the
 /// same way, so their loss adds up in full. Beside a sink, all of a row can be subnormal and alike.
 void measure_subnormals(const Path& path, bool has_sink, const AttentionTile& tile,
-                        const Matrix& v_squared, Roots& roots) {
+                        const Panels& v_squared, Roots& sums) {
   const Format& format = format_of(path.operand);
   const double rounding = rounding_floor(format.epsilon());
   const MatrixView& p = tile.probabilities;
@@ -69,32 +93,39 @@ void measure_subnormals(const Path& path, bool has_sink, const AttentionTile& ti
   Matrix lost(p.rows(), p.cols());
   const double plateau = format.epsilon() / std::sqrt(12) / rounding;
   for (Index i = 0; i < p.rows(); ++i) {
-    const auto amplified = p.row(i) / rounding;
-    effective.row(i) = p.row(i).max(amplified.min(plateau * normal[i])).square();
-    lost.row(i) = (p.row(i) <= normal[i] * format.epsilon() / 2).select(amplified, 0);
-    if (has_sink)
-      lost.row(i) =
-          (p.row(i) < normal[i]).select(amplified.min(plateau * normal[i]), 0).max(lost.row(i));
+    const auto amplified = p.row(i) * (1 / rounding);
+    const auto subnormal = amplified.min(plateau * normal[i]);
+    set(effective.middleRows(i, 1), p.row(i).max(subnormal).square());
+    set(lost.middleRows(i, 1),
+        (p.row(i) <= normal[i] * format.epsilon() / 2)
+            .select(amplified, 0)
+            .max((p.row(i) < (has_sink ? normal[i] : 0)).select(subnormal, 0)));
   }
-  roots.out.middleRows(tile.first_row, p.rows()) =
-      (multiply(effective, v_squared) + multiply(lost, tile.v).square()).sqrt();
-  roots.lse.segment(tile.first_row, p.rows()) =
-      (effective.rowwise().sum() + lost.rowwise().sum().square()).sqrt();
+  set(sums.out({tile.first_row, p.rows()}),
+      roots(tile.weigh(effective, v_squared) + tile.weigh(lost, tile.v).square()));
+  sums.lse.segment(tile.first_row, p.rows()) =
+      (row_sums(effective) + row_sums(lost).square()).sqrt();
 }
 
-void measure_tile(const AttentionCall& call, const Path& path, const AttentionTile& tile,
-                  Sizes& sizes) {
+Panels squared(const Matrix& values, DType precision) {
+  return {strided(evaluated(values.square())), precision};
+}
+
+/// Squares below `least` count as 0.
+void measure_roots(const AttentionTile& tile, const Panels& v_squared, double least, Sizes& sizes) {
+  const Index queries = tile.q.rows();
+  const Matrix p_squared =
+      evaluated(tile.probabilities.unaryExpr([=](double p) { return p * p < least ? 0 : p * p; }));
+  set(sizes.plain.out({tile.first_row, queries}), roots(tile.weigh(p_squared, v_squared)));
+  sizes.plain.lse.segment(tile.first_row, queries) = row_sums(p_squared).sqrt();
+  sizes.keys.segment(tile.first_row, queries) = (tile.top_probabilities > 0).cast<double>();
+}
+
+void measure_scores(const AttentionCall& call, const AttentionTile& tile, const Panels& of_keys,
+                    Sizes& sizes) {
   const Attention& attention = call.attention;
   const Index queries = tile.q.rows();
-  const auto rows = [&](Column& column) { return column.segment(tile.first_row, queries); };
-  const Matrix p_squared = tile.probabilities.square();
-  const Matrix v_squared = tile.v.square();
-  sizes.plain.out.middleRows(tile.first_row, queries) = multiply(p_squared, v_squared).sqrt();
-  rows(sizes.plain.lse) = p_squared.rowwise().sum().sqrt();
-  if (sizes.narrow.out.size() > 0)
-    measure_subnormals(path, attention.sinks, tile, v_squared, sizes.narrow);
-
-  const Matrix k_squared = multiply(tile.probabilities, tile.k.square());
+  const Matrix k_squared = tile.weigh(tile.probabilities, of_keys);
   for (Index i = 0; i < queries; ++i) {
     const Index keys = attention.visible_keys(tile.sequence, tile.first_query + i).size();
     if (keys == 0) continue;
@@ -125,15 +156,16 @@ struct Source {
   std::vector<AttentionArithmetic> emulations;
 };
 
-Source fp32_arithmetic(const Path& path, const Sizes& sizes) {
-  const auto steps = [&](const Rows& rows) -> Column {
-    return sizes.score(rows) + rows.of(sizes.wide_steps) +
-           rows.of(sizes.keys).sqrt() * margins::per_root_term;
+Source fp32_arithmetic(const Path& path, const SharedSizes& sizes) {
+  const auto steps = [=](const Rows& rows) -> Column {
+    return sizes->score(rows) + rows.of(sizes->wide_steps) +
+           rows.of(sizes->keys).sqrt() * margins::per_root_term;
   };
-  Source source{
-      "fp32 arithmetic", Term::Width::fp32, margins::wide_floor,
-      [=, &sizes](const Rows& rows) -> Matrix { return sizes.sums(rows).colwise() * steps(rows); },
-      [=, &sizes](const Rows& rows) -> Matrix { return steps(rows) + sizes.lse(rows); }};
+  Source source{"fp32 arithmetic", Term::Width::fp32, margins::wide_floor,
+                [=](const Rows& rows) -> Matrix {
+                  return evaluated(sizes->sums(rows).colwise() * steps(rows));
+                },
+                [=](const Rows& rows) -> Matrix { return steps(rows) + sizes->lse(rows); }};
   std::vector<Summation> summations = wide_sums(path);
   // PyTorch's memory-efficient kernel computes fp32 attention this way, from the A100 on.
   if (path.operand == DType::fp32) summations.push_back(three_tf32_sum());
@@ -146,18 +178,19 @@ Source fp32_arithmetic(const Path& path, const Sizes& sizes) {
 
 // Equal probabilities round alike, which moves a result as a whole: the second square in each
 // scale.
-Source rounded_probabilities(const Path& path, const Sizes& sizes) {
+Source rounded_probabilities(const Path& path, const SharedSizes& sizes) {
   const Format& operand = format_of(path.operand);
   const Format& result = format_of(path.result);
-  const Roots& roots = sizes.narrow.out.size() > 0 ? sizes.narrow : sizes.plain;
+  const std::optional<Roots>& narrow = sizes->narrow;
+  const Roots* sums = narrow ? &*narrow : &sizes->plain;
   const double least = 2 * result.smallest_normal() * result.epsilon() / operand.epsilon();
   Source source{"rounded probabilities", Term::Width::narrow, rounding_floor(operand.epsilon()),
-                [&, least](const Rows& rows) {
+                [=](const Rows& rows) {
                   return at_least(least,
-                                  (rows.of(roots.out).square() + sizes.out(rows).square()).sqrt());
+                                  roots(sums->out(rows).square() + sizes->out(rows).square()));
                 },
-                [&](const Rows& rows) -> Matrix {
-                  return (rows.of(roots.lse).square() + rows.of(sizes.keys).min(1)).sqrt();
+                [=](const Rows& rows) -> Matrix {
+                  return (rows.of(sums->lse).square() + rows.of(sizes->keys).min(1)).sqrt();
                 }};
 
   std::vector<Conversion> roundings = operand_roundings(path);
@@ -182,24 +215,23 @@ Source rounded_probabilities(const Path& path, const Sizes& sizes) {
 }
 
 /// Narrow errors in the scores, in proportion to `size`.
-Source score_errors(std::string name, double floor, const Sizes& sizes,
+Source score_errors(std::string name, double floor, const SharedSizes& sizes,
                     const std::function<Column(const Rows&)>& size) {
   return {std::move(name), Term::Width::narrow, floor,
-          [=, &sizes](const Rows& rows) -> Matrix {
-            return sizes.per_score(rows).colwise() * size(rows);
-          },
+          [=](const Rows& rows) -> Matrix { return sizes->per_score(rows).colwise() * size(rows); },
           size};
 }
 
-Source narrow_value_sums(const Path& path, const Sizes& sizes, const NarrowSums& accumulators) {
+Source narrow_value_sums(const Path& path, const SharedSizes& sizes,
+                         const NarrowSums& accumulators) {
   // A running sum is rounded once for every key, until it is moved to fp32.
   const double longest =
       path.admits(Shortcut::narrow_accumulator) ? largest_size : promotion_interval;
   Source source{"narrow sums of values", Term::Width::narrow,
                 rounding_floor(accumulators.epsilon) / 2,
-                [=, &sizes, least = 2 * accumulators.smallest_normal](const Rows& rows) -> Matrix {
-                  return at_least(least, sizes.sums(rows)).colwise() *
-                         rows.of(sizes.keys).min(longest).sqrt();
+                [=, least = 2 * accumulators.smallest_normal](const Rows& rows) -> Matrix {
+                  return at_least(least, sizes->sums(rows)).colwise() *
+                         rows.of(sizes->keys).min(longest).sqrt();
                 },
                 [](const Rows& rows) -> Matrix { return Column::Zero(rows.count); }};
   for (const Summation& sum : accumulators.sums)
@@ -207,14 +239,15 @@ Source narrow_value_sums(const Path& path, const Sizes& sizes, const NarrowSums&
   return source;
 }
 
-std::vector<Source> list_sources(const Attention& attention, const Path& path, const Sizes& sizes) {
-  const auto whole_score = [&](const Rows& rows) { return sizes.score(rows); };
+std::vector<Source> list_sources(const Attention& attention, const Path& path,
+                                 const SharedSizes& sizes) {
+  const auto whole_score = [=](const Rows& rows) { return sizes->score(rows); };
   std::vector<Source> sources = {fp32_arithmetic(path, sizes)};
   if (rounds_probabilities(path)) sources.push_back(rounded_probabilities(path, sizes));
 
   if (const std::vector<Conversion> roundings = operand_roundings(path); !roundings.empty()) {
-    const auto size = [&, biased = path.admits(Shortcut::truncated_operands)](const Rows& rows) {
-      return biased ? sizes.score(rows) : Column(rows.of(sizes.score_root));
+    const auto size = [=, biased = path.admits(Shortcut::truncated_operands)](const Rows& rows) {
+      return biased ? sizes->score(rows) : Column(rows.of(sizes->score_root));
     };
     sources.push_back(score_errors(
         "rounded q and k", rounding_floor(format_of(path.operand).epsilon(), 2), sizes, size));
@@ -225,8 +258,8 @@ std::vector<Source> list_sources(const Attention& attention, const Path& path, c
   if (path.admits(Shortcut::eager_steps)) {
     sources.push_back(score_errors(
         "16-bit scores", rounding_floor(format_of(path.result).epsilon(), 2), sizes, whole_score));
-    sources.back().lse_scale = [&](const Rows& rows) -> Matrix {
-      return sizes.score(rows) + sizes.lse(rows);
+    sources.back().lse_scale = [=](const Rows& rows) -> Matrix {
+      return sizes->score(rows) + sizes->lse(rows);
     };
     sources.back().emulations = {
         {.name = "scores rounded twice", .steps = path.result},
@@ -243,9 +276,9 @@ std::vector<Source> list_sources(const Attention& attention, const Path& path, c
     sources.push_back(score_errors("dequantised inputs",
                                    rounding_floor(format_of(path.result).epsilon(), 2), sizes,
                                    whole_score));
-    sources.back().out_scale = [&,
+    sources.back().out_scale = [sizes,
                                 of_scores = sources.back().out_scale](const Rows& rows) -> Matrix {
-      return of_scores(rows) + sizes.sums(rows);
+      return of_scores(rows) + sizes->sums(rows);
     };
     sources.back().emulations = {{.name = "scaled, then rounded", .dequantised = path.result}};
   }
@@ -262,59 +295,113 @@ std::vector<Source> list_sources(const Attention& attention, const Path& path, c
 
 /// A packed result has its tokens outermost.
 void store_by_token(const Attention& attention, Expectation& out) {
-  for (Tensor* tensor : {&out.reference, &out.allowance})
-    *tensor = copy_of(stored_view(attention, *tensor));
-  const std::vector<RowGain> by_head = out.rows;
-  for (Index row = 0; row < std::ssize(by_head); ++row)
-    out.rows[row] = by_head[(row % attention.heads * attention.q_len) + (row / attention.heads)];
+  const ExpectedRows& by_head = out.whole();
+  ExpectedRows stored{copy_of(stored_view(attention, by_head.reference)),
+                      copy_of(stored_view(attention, by_head.allowance)), by_head.gains};
+  for (Index row = 0; row < std::ssize(stored.gains); ++row)
+    stored.gains[row] =
+        by_head.gains[(row % attention.heads * attention.q_len) + (row / attention.heads)];
+  out.shape = stored.reference.shape;
+  out.hold(std::move(stored));
+}
+
+/// `sample` may be null if no source has an emulation.
+Expectations expect_both(const AttentionCall& call, const Path& path, const SharedSizes& sizes,
+                         const std::vector<Source>& sources, const AttentionSample* sample) {
+  const Attention& attention = call.attention;
+  std::vector<Term> out_terms;
+  std::vector<Term> lse_terms;
+  std::vector<std::array<std::size_t, 2>> places;
+  for (const Source& source : sources) {
+    const auto in_base = [scale = source.lse_scale, factor = attention.lse_factor()](
+                             const Rows& rows) -> Matrix { return factor * scale(rows); };
+    // Where a sink is the top score, no probability is an exact 1, and equal ones round alike.
+    const bool is_shared = attention.sinks && source.width == Term::Width::narrow;
+    const std::vector<Emulation> blank(source.emulations.size());
+    for (std::size_t e = 0; e < blank.size(); ++e) places.push_back({out_terms.size(), e});
+    out_terms.push_back(
+        {source.name, source.width, source.out_scale, source.floor, blank, is_shared});
+    lse_terms.push_back({source.name, source.width, in_base, source.floor, blank});
+  }
+  // A small case would spend longer on waking a thread.
+  parallel_ranges(std::ssize(places), attention.kv_len < 512 ? 64 : 1,
+                  [&](Index first, Index count) {
+                    for (const auto [s, e] : std::span(places).subspan(first, count)) {
+                      const AttentionArithmetic& arithmetic = sources[s].emulations[e];
+                      AttentionSample::Results results = sample->emulate(arithmetic);
+                      out_terms[s].emulations[e] = {arithmetic.name, std::move(results.out)};
+                      lse_terms[s].emulations[e] = {arithmetic.name, std::move(results.lse)};
+                    }
+                  });
+
+  const Index width = attention.value_dim();
+  Sample lse_sample(0, 1);
+  if (sample != nullptr)
+    lse_sample = Eigen::Map<const Sample>(sample->rows().data(), std::ssize(sample->rows()), 1);
+  Sample out_sample(lse_sample.rows(), width);
+  for (Index channel = 0; channel < width; ++channel)
+    out_sample.col(channel) = lse_sample * width + channel;
+  const Signature signature = attention.signature(path);
+  TensorSpec dense = signature.output("out");
+  dense.shape = sizes->reference["out"].shape;
+  Expectations expectations = {expect_lazily(dense, rows_in(sizes->reference["out"], width), width,
+                                             out_sample, std::move(out_terms))};
+  if (attention.varlen) store_by_token(attention, expectations[0]);
+  if (attention.lse) {
+    expectations.push_back(expect(signature.output("lse"),
+                                  lse_as_stored(attention, sizes->reference["lse"]), 1, lse_sample,
+                                  std::move(lse_terms)));
+    expectations.back().either_infinity = true;
+  }
+  return expectations;
 }
 
 }  // namespace
 
 Expectations attention_expectations(const Case& c, const Tensors& inputs) {
-  const auto attention = read<Attention>(c);
-  const AttentionCall call(attention, inputs);
-  const Index width = attention.value_dim();
-  const Column zeros = Column::Zero(element_count(call.row_shape()));
-  Sizes sizes{{Matrix::Zero(zeros.size(), width), zeros}, {}, zeros, zeros, zeros, zeros, zeros};
+  const AttentionCall call(read<Attention>(c), inputs);
+  const auto sizes =
+      std::make_shared<Sizes>(element_count(call.row_shape()), call.attention.value_dim());
   const bool short_range = format_of(c.path.operand).exponent_bits < 8;
-  if (rounds_probabilities(c.path) && short_range) sizes.narrow = sizes.plain;
-  sizes.reference =
-      attend(call, [&](const AttentionTile& tile) { measure_tile(call, c.path, tile, sizes); });
-
+  if (rounds_probabilities(c.path) && short_range)
+    sizes->narrow.emplace(sizes->keys.size(), call.attention.value_dim());
+  sizes->reference = attend(call, [&](const Matrix& k, const Matrix& v) {
+    return [&, k_squared = squared(k, DType::fp64),
+            v_squared = squared(v, DType::fp64)](const AttentionTile& tile) {
+      measure_roots(tile, v_squared, 0, *sizes);
+      measure_scores(call, tile, k_squared, *sizes);
+      if (std::optional<Roots>& narrow = sizes->narrow)
+        measure_subnormals(c.path, call.attention.sinks, tile, v_squared, *narrow);
+    };
+  });
   const AttentionSample sample(call);
-  std::vector<Term> out_terms;
-  std::vector<Term> lse_terms;
-  for (const Source& source : list_sources(attention, c.path, sizes)) {
-    const auto in_base = [scale = source.lse_scale, factor = attention.lse_factor()](
-                             const Rows& rows) -> Matrix { return factor * scale(rows); };
-    // Where a sink is the top score, no probability is an exact 1, and equal ones round alike.
-    const bool is_shared = attention.sinks && source.width == Term::Width::narrow;
-    out_terms.push_back({source.name, source.width, source.out_scale, source.floor, {}, is_shared});
-    lse_terms.push_back({source.name, source.width, in_base, source.floor});
-    for (const AttentionArithmetic& arithmetic : source.emulations) {
-      AttentionSample::Results results = sample.emulate(arithmetic);
-      out_terms.back().emulations.push_back({arithmetic.name, std::move(results.out)});
-      lse_terms.back().emulations.push_back({arithmetic.name, std::move(results.lse)});
-    }
-  }
+  return expect_both(call, c.path, sizes, list_sources(call.attention, c.path, sizes), &sample);
+}
 
-  const Sample lse_sample =
-      Eigen::Map<const Sample>(sample.rows().data(), std::ssize(sample.rows()), 1);
-  Sample out_sample(lse_sample.rows(), width);
-  for (Index channel = 0; channel < width; ++channel)
-    out_sample.col(channel) = lse_sample * width + channel;
-  const Signature signature = attention.signature(c.path);
-  Expectations expectations = {
-      expect(signature.output("out"), sizes.reference["out"], width, out_sample, out_terms)};
-  if (attention.varlen) store_by_token(attention, expectations[0]);
-  if (attention.lse) {
-    expectations.push_back(expect(signature.output("lse"),
-                                  as_stored(attention, sizes.reference)["lse"], 1, lse_sample,
-                                  lse_terms));
-    expectations.back().either_infinity = true;
-  }
-  return expectations;
+// Only the rounded probabilities count, and those at their floor. That takes one product for the
+// scale, and no emulation.
+Expectations attention_screen(const Case& c, const Tensors& inputs) {
+  const auto attention = read<Attention>(c);
+  const bool is_plain = size_of(c.path.storage) == 2 && attention.scaling == Scaling::none &&
+                        c.path.shortcuts == std::vector{Shortcut::intermediates};
+  if (!is_plain) return {};
+  const AttentionCall call(attention, inputs);
+  const auto sizes =
+      std::make_shared<Sizes>(element_count(call.row_shape()), attention.value_dim());
+  std::atomic<bool> is_spoilt = false;
+  const auto observe = [&](const Matrix& /*k*/, const Matrix& v) {
+    return [&, v_squared = squared(v, DType::fp32)](const AttentionTile& tile) {
+      measure_roots(tile, v_squared, 0x1p-100, *sizes);  // subnormals are slow
+      // With larger scores, fp32 itself is the greater source of error.
+      const double total = row_sums(sizes->plain.out({tile.first_row, tile.q.rows()})).sum();
+      if (!std::isfinite(total) || !(tile.top_scores.abs() <= 1024).all()) is_spoilt = true;
+    };
+  };
+  sizes->reference = attend(call, observe, DType::fp32);
+  if (is_spoilt) return {};
+  Source source = rounded_probabilities(c.path, sizes);
+  source.emulations.clear();
+  return expect_both(call, c.path, sizes, {source}, nullptr);
 }
 
 }  // namespace opdiff

@@ -15,17 +15,18 @@ Widening Calibration::widening_for(std::string_view family) const {
 }
 
 Expectation widened(Expectation own, const Expectation& basis, const Widening& widening) {
-  const Index size = own.allowance.size();
-  const Tensor allowance = Tensor::empty(DType::fp64, own.allowance.shape);
-  for (Index i = 0; i < size; ++i) {
-    allowance.as<double>()[i] = std::max(own.allowance.as<double>()[i],
-                                         widening.elements * basis.allowance.as<double>()[i]);
-  }
-  own.allowance = allowance;
-  for (std::size_t r = 0; r < own.rows.size(); ++r) {
+  ExpectedRows wider = own.whole();
+  wider.allowance = copy_of(wider.allowance);
+  auto* allowance = wider.allowance.as<double>();
+  const ExpectedRows& of_basis = basis.whole();
+  for (Index i = 0, size = wider.allowance.size(); i < size; ++i)
+    allowance[i] = std::max(allowance[i], widening.elements * of_basis.allowance.as<double>()[i]);
+  for (std::size_t r = 0; r < wider.gains.size(); ++r) {
     for (double RowGain::* part : {&RowGain::narrow_sd, &RowGain::bias, &RowGain::wide})
-      own.rows[r].*part = std::max(own.rows[r].*part, widening.gains * (basis.rows[r].*part));
+      wider.gains[r].*part =
+          std::max(wider.gains[r].*part, widening.gains * (of_basis.gains[r].*part));
   }
+  own.hold(std::move(wider));
   own.spreads.push_back({std::string(calibrated_spread), "the tolerance file", widening.elements});
   return own;
 }

@@ -84,12 +84,10 @@ double non_finite_ratio(const Expectation& expectation, double out, double refer
   return ratio <= margins::peak ? ratio : infinity;
 }
 
-/// Fills `ratios` for the elements from `first`. Non-finite outputs become the reference in
-/// `output`, which keeps them out of the gains.
-void judge_elements(const Expectation& expectation, Index first, Index count, double* output,
-                    double* ratios) {
-  const double* reference = expectation.reference.as<const double>() + first;
-  const double* allowance = expectation.allowance.as<const double>() + first;
+/// Fills `ratios`. Non-finite outputs become the reference in `output`, which keeps them out of the
+/// gains.
+void judge_elements(const Expectation& expectation, const double* reference,
+                    const double* allowance, Index count, double* output, double* ratios) {
   const bool has_nan = HWY_DYNAMIC_DISPATCH(finite_ratios)(format_of(expectation.dtype), count,
                                                            output, reference, allowance, ratios);
   for (Index i = 0; i < count && has_nan; ++i) {
@@ -97,6 +95,24 @@ void judge_elements(const Expectation& expectation, Index first, Index count, do
     ratios[i] = non_finite_ratio(expectation, output[i], reference[i], allowance[i]);
     output[i] = reference[i];
   }
+}
+
+/// Of the last elements of those rows, as many as the output has.
+std::vector<double> last_ratios(const Expectation& expectation, const ExpectedRows& rows,
+                                const Tensor& output) {
+  std::vector<double> values = read_values(output);
+  std::vector<double> ratios(values.size());
+  const Index first = rows.reference.size() - output.size();
+  judge_elements(expectation, rows.reference.as<const double>() + first,
+                 rows.allowance.as<const double>() + first, output.size(), values.data(),
+                 ratios.data());
+  return ratios;
+}
+
+/// Enough of them to cover the output's last axis.
+ExpectedRows last_rows(const Expectation& expectation) {
+  const Index count = ceil_div(expectation.shape.back(), expectation.row_length);
+  return expectation.rows(expectation.row_count() - count, count);
 }
 
 struct Totals {
@@ -147,30 +163,32 @@ void add_gain_statistics(const std::vector<RowGain>& rows, const std::vector<dou
 
 Measurement measure(const Expectation& expectation, const Tensor& output) {
   const Tensor elements = contiguous(output);
-  const auto* reference = expectation.reference.as<const double>();
-  const auto* allowance = expectation.allowance.as<const double>();
-  const Index rows = std::ssize(expectation.rows);
-  const Index row_length = elements.size() / rows;
-  const Index rows_at_once = ceil_div(2048, row_length);
+  const Index rows = expectation.row_count();
+  const Index length = expectation.row_length;
+  const Index rows_at_once = expectation.rows_at_once();
   std::vector<Totals> pieces(ceil_div(rows, rows_at_once));
+  std::vector<RowGain> due(rows);
   std::vector<double> gains(rows);
 
   parallel_ranges(rows, rows_at_once, [&](Index first_row, Index row_count) {
-    const Index first = first_row * row_length;
-    const Index count = row_count * row_length;
+    const ExpectedRows expected = expectation.rows(first_row, row_count);
+    const auto* reference = expected.reference.as<const double>();
+    const auto* allowance = expected.allowance.as<const double>();
+    const Index count = row_count * length;
     const Storage scratch(2 * count * sizeof(double));
     auto* values = reinterpret_cast<double*>(scratch.data());
     double* ratios = values + count;
-    decode(elements.dtype, elements.data + (first * size_of(elements.dtype)), values, count);
-    judge_elements(expectation, first, count, values, ratios);
+    decode(elements.dtype, elements.data + (first_row * length * size_of(elements.dtype)), values,
+           count);
+    judge_elements(expectation, reference, allowance, count, values, ratios);
     Totals totals;
-    for (Index row = first_row, i = 0; i < count; ++row, i += row_length) {
-      const auto [squares, live, gain] =
-          HWY_DYNAMIC_DISPATCH(row_sums)(row_length, values + i, reference + first + i,
-                                         allowance + first + i, ratios + i, totals.peak);
+    for (Index row = first_row, i = 0; i < count; ++row, i += length) {
+      const auto [squares, live, gain] = HWY_DYNAMIC_DISPATCH(row_sums)(
+          length, values + i, reference + i, allowance + i, ratios + i, totals.peak);
       totals.squares += squares;
       totals.live += static_cast<Index>(live);
-      gains[row] = gain / expectation.rows[row].norm;
+      due[row] = expected.gains[row - first_row];
+      gains[row] = gain / due[row].norm;
     }
     pieces[first_row / rows_at_once] = totals;
   });
@@ -185,28 +203,28 @@ Measurement measure(const Expectation& expectation, const Tensor& output) {
     measurement.statistics.push_back(
         {"rms", std::sqrt(all.squares / static_cast<double>(all.live)), margins::rms});
   }
-  add_gain_statistics(expectation.rows, gains, measurement.statistics);
+  add_gain_statistics(due, gains, measurement.statistics);
   return measurement;
 }
 
-bool passes(const Measurement& measurement) {
-  return std::ranges::all_of(measurement.statistics,
-                             [](const Statistic& statistic) { return statistic.share() <= 1; });
+bool passes_within(double share, const Measurement& measurement) {
+  return std::ranges::all_of(measurement.statistics, [=](const Statistic& statistic) {
+    return statistic.share() <= share;
+  });
 }
 
+bool passes(const Measurement& measurement) { return passes_within(1, measurement); }
+
 std::vector<double> excess_ratios(const Expectation& expectation, const Tensor& output) {
-  std::vector<double> values = read_values(output);
-  std::vector<double> ratios(values.size());
-  judge_elements(expectation, 0, output.size(), values.data(), ratios.data());
-  return ratios;
+  return last_ratios(expectation, expectation.whole(), output);
 }
 
 bool rejects_constants(const Expectation& expectation) {
-  const Index first = expectation.reference.size() - expectation.reference.shape.back();
-  const auto* reference = expectation.reference.as<const double>();
-  const auto [least, most] =
-      std::minmax_element(reference + first, reference + expectation.reference.size());
-  const auto* allowance = expectation.allowance.as<const double>();
+  const ExpectedRows rows = last_rows(expectation);
+  const auto* reference = rows.reference.as<const double>();
+  const double* end = reference + rows.reference.size();
+  const auto [least, most] = std::minmax_element(end - expectation.shape.back(), end);
+  const auto* allowance = rows.allowance.as<const double>();
   const Format& format = format_of(expectation.dtype);
   const double size = std::max({std::abs(*least), std::abs(*most), format.smallest_normal()});
   const double reach = margins::peak * (allowance[least - reference] + allowance[most - reference]);
@@ -217,11 +235,9 @@ bool rejects_constants(const Expectation& expectation) {
 bool rejects(const Expectation& expectation, const Tensor& output) {
   Tensor last_row = output;
   while (last_row.rank() > 1) last_row = last_row[last_row.shape[0] - 1];
-  std::vector<double> values = read_values(last_row);
-  std::vector<double> ratios(values.size());
-  judge_elements(expectation, output.size() - last_row.size(), last_row.size(), values.data(),
-                 ratios.data());
-  return std::ranges::max(ratios) > margins::peak || !passes(measure(expectation, output));
+  return std::ranges::max(last_ratios(expectation, last_rows(expectation), last_row)) >
+             margins::peak ||
+         !passes(measure(expectation, output));
 }
 
 }  // namespace opdiff

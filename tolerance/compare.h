@@ -9,6 +9,8 @@ namespace opdiff {
 Measurement measure(const Expectation& expectation, const Tensor& output);
 
 bool passes(const Measurement& measurement);
+/// Whether no statistic uses more than that share of its limit.
+bool passes_within(double share, const Measurement& measurement);
 
 /// Per element: max(0, |out - ref| - half an ulp of out) / allowance. Infinite for a NaN or an
 /// infinity that the rounded reference does not have.

@@ -3,7 +3,9 @@
 #include <opdiff/core/finding.h>
 #include <opdiff/core/report.h>
 #include <opdiff/core/tensor.h>
+#include <opdiff/ops/signature.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,15 +22,45 @@ struct RowGain {
   double wide = 0;       ///< the most that fp32 errors, and results crowded at ties, can add
 };
 
+/// Some rows of an output, or all of them.
+struct ExpectedRows {
+  Tensor reference;            ///< fp64, contiguous
+  Tensor allowance;            ///< the same; per element, beyond the final rounding
+  std::vector<RowGain> gains;  ///< one for each row
+};
+
 /// One output's reference, and how far from it sound kernels land. No kernel under test has a say.
-struct Expectation {
+/// A large one is worked out a few rows at a time, as they are compared, and is never held whole
+/// unless `whole` is called. The inputs that it was made from must outlive it, unchanged.
+class Expectation {
+ public:
+  /// Fills the rows from the first on. Called from any thread.
+  using Source = std::function<void(Index first_row, ExpectedRows&)>;
+
+  /// The rows divide the elements evenly.
+  Expectation(const TensorSpec& output, Index length, Source source);
+
+  [[nodiscard]] Index row_count() const { return element_count(shape) / row_length; }
+  /// The rows to work on at once, so that they stay in the cache.
+  [[nodiscard]] Index rows_at_once() const { return ceil_div(8192, row_length); }
+
+  /// As [count, row_length].
+  [[nodiscard]] ExpectedRows rows(Index first, Index count) const;
+  /// In the output's shape, and kept from then on. For one thread at a time.
+  [[nodiscard]] const ExpectedRows& whole() const;
+  /// Replaces what it expects.
+  void hold(ExpectedRows all);
+
   std::string name;
   DType dtype;
-  Tensor reference;           ///< fp64, contiguous
-  Tensor allowance;           ///< the same; per element, beyond the final rounding
-  std::vector<RowGain> rows;  ///< they divide the elements evenly
+  Shape shape;
+  Index row_length;
   std::vector<Spread> spreads;
   bool either_infinity = false;  ///< whether the sign of an infinite result is free
+
+ private:
+  mutable Source source_;  ///< empty once it is held
+  mutable ExpectedRows whole_;
 };
 
 using Expectations = std::vector<Expectation>;

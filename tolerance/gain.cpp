@@ -17,17 +17,17 @@ namespace opdiff::HWY_NAMESPACE {
 namespace {
 
 std::array<double, 7> gain_sums(const Format& format, double narrow_reach, Index length,
-                                const double* reference, const double* rounded, const double* wide,
-                                const double* narrow) {
+                                const RowArrays row) {
   const double smallest = format.smallest_normal();
   const double epsilon = format.epsilon();
   return sum_lanes<7>(length, [&](auto d, std::size_t i, const auto& add) HWY_ATTR {
-    const auto exact = hn::LoadU(d, reference + i);
-    const auto of_wide = hn::LoadU(d, wide + i);
-    const auto of_narrow = hn::LoadU(d, narrow + i);
+    const auto exact = hn::LoadU(d, row.reference + i);
+    const auto of_wide = hn::LoadU(d, row.wide + i);
+    const auto of_narrow = hn::Sqrt(hn::LoadU(d, row.narrow + i));
+    hn::StoreU(of_wide + (hn::Set(d, margins::narrow) * of_narrow), d, row.allowance + i);
     const auto size = hn::Abs(exact);
     const auto ulp = hn::Max(binade(d, size), hn::Set(d, smallest)) * hn::Set(d, epsilon);
-    const auto error = hn::LoadU(d, rounded + i) - exact;
+    const auto error = hn::LoadU(d, row.rounded + i) - exact;
     add(0, size * size);
     add(1, error * exact);
     add(2, (ulp * size) * (ulp * size));
@@ -44,14 +44,6 @@ std::array<double, 7> gain_sums(const Format& format, double narrow_reach, Index
   });
 }
 
-void combine_all(Index count, const double* wide, double* narrow, double* allowance) {
-  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
-    const auto root = hn::Sqrt(hn::LoadU(d, narrow + i));
-    hn::StoreU(root, d, narrow + i);
-    hn::StoreU(hn::LoadU(d, wide + i) + (hn::Set(d, margins::narrow) * root), d, allowance + i);
-  });
-}
-
 }  // namespace
 }  // namespace opdiff::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -60,14 +52,12 @@ HWY_AFTER_NAMESPACE();
 namespace opdiff {
 
 HWY_EXPORT(gain_sums);
-HWY_EXPORT(combine_all);
 
-RowGain model_gain(const Format& format, const Coherence& coherence, Index length,
-                   const double* reference, const double* rounded, const double* wide,
-                   const double* narrow) {
+RowGain model_row(const Format& format, const Coherence& coherence, Index length,
+                  const RowArrays& row) {
   const double narrow_reach = std::max(margins::own_gain * coherence.mean, margins::tie_reach);
-  const auto [norm, ideal, ulps, independent, coherent, slack, crowding] = HWY_DYNAMIC_DISPATCH(
-      gain_sums)(format, narrow_reach, length, reference, rounded, wide, narrow);
+  const auto [norm, ideal, ulps, independent, coherent, slack, crowding] =
+      HWY_DYNAMIC_DISPATCH(gain_sums)(format, narrow_reach, length, row);
   if (norm == 0 || !std::isfinite(norm + ideal + ulps + independent + slack)) return {};
   return {.norm = norm,
           .ideal = ideal / norm,
@@ -75,10 +65,6 @@ RowGain model_gain(const Format& format, const Coherence& coherence, Index lengt
           .narrow_sd = std::max(std::sqrt(independent), coherence.rms * coherent) / norm,
           .bias = coherence.mean * coherent / norm,
           .wide = (slack + std::max(crowding, 0.0)) / norm};
-}
-
-void combine_allowances(Index count, const double* wide, double* narrow, double* allowance) {
-  HWY_DYNAMIC_DISPATCH(combine_all)(count, wide, narrow, allowance);
 }
 
 }  // namespace opdiff

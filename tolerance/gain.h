@@ -1,4 +1,4 @@
-// The loops over every element that `expect` runs. Internal.
+// The loop over every element that `expect` runs. Internal.
 #pragma once
 
 #include <opdiff/tolerance/expectation.h>
@@ -11,12 +11,16 @@ struct Coherence {
   double mean = 0;
 };
 
-/// `wide` is the fp32 allowance, and `narrow` the rms of the narrow errors.
-RowGain model_gain(const Format& format, const Coherence& coherence, Index length,
-                   const double* reference, const double* rounded, const double* wide,
-                   const double* narrow);
+struct RowArrays {
+  const double* reference;
+  const double* rounded;
+  const double* wide;    ///< the fp32 allowance
+  const double* narrow;  ///< the variance of the narrow errors
+  double* allowance;
+};
 
-/// Turns variances into their roots in `narrow`, and gives each element its allowance.
-void combine_allowances(Index count, const double* wide, double* narrow, double* allowance);
+/// Gives each element of a row its allowance, and the row its gain.
+RowGain model_row(const Format& format, const Coherence& coherence, Index length,
+                  const RowArrays& row);
 
 }  // namespace opdiff

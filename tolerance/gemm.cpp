@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 
 namespace opdiff {
@@ -19,15 +20,77 @@ enum Part : std::uint8_t {
   of_sum,       ///< |factor sum ab|: what errors in the running sum add up to
   of_addends,   ///< |beta c| + |bias|
 };
-using Sizes = std::array<Tensor, 3>;
+
+/// The reference and those parts, each in the result's shape. A part may have any sign.
+struct Sizes {
+  Tensor reference;
+  std::array<std::optional<Tensor>, 3> parts;  ///< an absent one is 0
+};
 
 /// The sum of some parts, and no less than `least`.
 Scale scale_of(const Sizes& sizes, const std::vector<Part>& parts, double least = 0) {
-  return [=, &sizes](const Rows& rows) {
-    Matrix scale = Matrix::Zero(rows.count, sizes[0].shape.back());
-    for (const Part part : parts) scale += rows.of(as_matrix(sizes[part]));
-    return at_least(least, scale);
+  std::vector<Tensor> present;
+  for (const Part part : parts) {
+    if (const std::optional<Tensor>& tensor = sizes.parts[part]) present.push_back(*tensor);
+  }
+  return [=](const Rows& rows) {
+    Matrix scale = evaluated(rows.of(as_matrix(present[0])).abs());
+    for (std::size_t i = 1; i < present.size(); ++i)
+      set(scale, scale + rows.of(as_matrix(present[i])).abs());
+    if (least > 0) set(scale, floored(least, scale));
+    return scale;
   };
+}
+
+/// A tensor core aligns its terms as if a subnormal operand were the smallest normal one.
+void square(DType dtype, OperandSlice& slice) {
+  const auto sizes = floored(format_of(dtype).smallest_normal(), slice.values.abs());
+  if (slice.scales.size() > 0) set(slice.scales, slice.scales.square());
+  set(slice.values, sizes.square());
+}
+
+/// Whether fp32's range has spoilt none of them.
+bool are_in_range(const MatrixView& sums, const MatrixView& squares) {
+  const auto is_spoilt = [](double sum, double square) {
+    const double size = std::abs(sum) + square;
+    return size == 0 || (square >= 0x1p-70 && size < 0x1p127) ? 0.0 : 1.0;
+  };
+  return row_sums(sums.binaryExpr(squares, is_spoilt)).sum() == 0;
+}
+
+/// Empty if that precision has too little range.
+std::optional<Sizes> measure_sizes(const Gemm& gemm, const Path& path, const GemmProducts& products,
+                                   const Shape& shape, DType precision) {
+  const Tensor reference = products.blank_result(shape);
+  const Tensor roots_of_squares = products.blank_result(shape);
+  const Tensor sums = products.has_addends() ? products.blank_result(shape) : reference;
+  Sizes sizes{reference, {roots_of_squares, sums}};
+  if (products.has_addends()) sizes.parts[of_addends] = products.blank_result(shape);
+  std::atomic<bool> is_spoilt = false;
+  products.for_each_block([&](const GemmBlock& block) {
+    if (is_spoilt) return;
+    auto results = block.in(reference);
+    auto squares = block.in(roots_of_squares);
+    results.setZero();
+    squares.setZero();
+    products.for_each_slice(block, [&](OperandSlice& a, OperandSlice& b) {
+      add_product(a, b, precision, results);
+      square(gemm.a_dtype.value_or(path.operand), a);
+      square(gemm.b_dtype.value_or(path.operand), b);
+      add_product(a, b, precision, squares);
+    });
+    const GemmEpilogue epilogue = products.epilogue(block);
+    if (precision != DType::fp64 &&
+        !(std::abs(epilogue.factor) <= 0x1p24 && are_in_range(results, squares)))
+      is_spoilt = true;
+    set(squares, epilogue.factor * roots(squares));
+    if (const std::optional<Tensor>& addends = sizes.parts[of_addends]) {
+      set(block.in(sums), epilogue.factor * results);
+      set(block.in(*addends), epilogue.previous.abs().rowwise() + epilogue.bias.row(0).abs());
+    }
+    finish_block(epilogue, results);
+  });
+  return is_spoilt ? std::nullopt : std::optional(sizes);
 }
 
 /// Some rows and columns of one matrix of the batch.
@@ -48,10 +111,10 @@ Block sample_block(const Gemm& gemm, const GemmProducts& products, const Sizes& 
   const Index first_row = (piece.of_a * gemm.m) + piece.first_row;
   if (std::ssize(columns) < gemm.n) {
     for (const Index row : rows) {
-      const auto own = [&](Part part) {
-        return as_matrix(sizes[part]).row(first_row + row).eval();
-      };
-      (own(of_sum) / own(of_products).max(0x1p-500)).maxCoeff(&columns.emplace_back());
+      const auto own = [&](Part part) { return scale_of(sizes, {part})({first_row + row, 1}); };
+      evaluated(own(of_sum) / own(of_products).max(0x1p-500))
+          .row(0)
+          .maxCoeff(&columns.emplace_back());
     }
   }
   Block block{Sample(rows.size(), columns.size()),
@@ -199,34 +262,16 @@ std::vector<Term> list_terms(const Gemm& gemm, const Path& path, const Sizes& si
   return terms;
 }
 
-}  // namespace
-
-Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
-  const auto gemm = read<Gemm>(c);
-  const TensorSpec output = gemm.signature(c.path).output("c");
+Expectations expectations_in(DType precision, const Gemm& gemm, const Path& path,
+                             const Tensors& inputs) {
+  const TensorSpec output = gemm.signature(path).output("c");
   const GemmProducts products(gemm, inputs);
   if (products.pieces().empty())
     throw UsageError("every group is empty, which leaves nothing to judge");
-  const Tensor reference = products.blank_result(output.shape);
-  Sizes sizes;
-  for (Tensor& part : sizes) part = products.blank_result(output.shape);
-
-  // A tensor core aligns its terms as if a subnormal operand were the smallest normal one.
-  const auto floor_of = [&](const std::optional<DType>& dtype) {
-    return format_of(dtype.value_or(c.path.operand)).smallest_normal();
-  };
-  products.for_each_block([&](GemmTerms terms, const GemmProducts::BlockOf& own) {
-    terms.a = terms.a.abs();
-    terms.b = terms.b.abs();
-    terms.a = terms.scaled_as_a(at_least(floor_of(gemm.a_dtype), std::move(terms.a)));
-    terms.b = terms.scaled_as_b(at_least(floor_of(gemm.b_dtype), std::move(terms.b)));
-    terms.a = terms.a.square();
-    terms.b = terms.b.square();
-    own(reference) = terms.result();
-    own(sizes[of_products]) = std::abs(terms.factor) * multiply(terms.a, terms.b).sqrt();
-    own(sizes[of_sum]) = (terms.factor * terms.sum).abs();
-    own(sizes[of_addends]) = terms.previous.abs().rowwise() + terms.bias.row(0).abs();
-  });
+  const std::optional<Sizes> measured =
+      measure_sizes(gemm, path, products, output.shape, precision);
+  if (!measured) return {};
+  const Sizes& sizes = *measured;
 
   const std::vector<Index> sampled =
       evenly_spaced(std::ssize(products.pieces()), margins::sample_rows);
@@ -236,8 +281,26 @@ Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
         sample_block(gemm, products, sizes, products.pieces()[sampled[i]], std::ssize(sampled));
   });
   const Sample sample = stack(blocks, [](const Block& block) { return block.elements; });
-  return {expect(output, reference, gemm.n, sample,
-                 list_terms(gemm, gemm.arithmetic(c.path), sizes, blocks))};
+  if (precision != DType::fp64) {
+    // The emulations are always measured against fp64.
+    const Matrix exact = stack(blocks, [](const Block& block) { return block.terms.result(); });
+    for (Index i = 0; i < sample.size(); ++i) sizes.reference.as<double>()[sample(i)] = exact(i);
+  }
+  return {expect_lazily(output, rows_in(sizes.reference, gemm.n), gemm.n, sample,
+                        list_terms(gemm, gemm.arithmetic(path), sizes, blocks))};
+}
+
+}  // namespace
+
+Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
+  return expectations_in(DType::fp64, read<Gemm>(c), c.path, inputs);
+}
+
+Expectations gemm_screen(const Case& c, const Tensors& inputs) {
+  const auto gemm = read<Gemm>(c);
+  // Elsewhere the time goes into reading the operands and judging the results.
+  if (std::min({gemm.m, gemm.n}) < 64 || gemm.k < Panels::chain) return {};
+  return expectations_in(DType::fp32, gemm, c.path, inputs);
 }
 
 double accumulator_bits(const Case& c, const Tensors& inputs, const Tensors& outputs) {

@@ -6,6 +6,8 @@
 namespace opdiff {
 
 Expectations gemm_expectations(const Case& c, const Tensors& inputs);
+/// The same with both products in fp32; empty where that would gain little, or lacks the range.
+Expectations gemm_screen(const Case& c, const Tensors& inputs);
 
 /// The significant bits of a running sum that, rounded after each term, would err as the outputs
 /// do.

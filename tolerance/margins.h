@@ -67,6 +67,10 @@ constexpr double rms = 1;
 /// Fewer elements, or rows, are too few for an rms or a gain.
 constexpr Index least_count = 16;
 
+/// The share of each limit up to which a reference with fp32 products may stand in for the real
+/// one. It is a sound fp32 kernel itself, and so takes no more than 1 / `wide` of a limit.
+constexpr double screened = 0.7;
+
 /// Standard errors by which the mean gain may stray.
 constexpr double mean_gain = 6;
 /// Times the emulations' own mean gain: a kernel shares its cause, not its exact size.

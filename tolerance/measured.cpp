@@ -186,7 +186,7 @@ std::string doubt_about(const Expectations& least, const Expectations& measured,
     const double spread = measured[i].spreads.back().value;
     // Rounding, however much it is amplified, leaves no gain to speak of. Another function does.
     const auto has_gain = [&] {
-      const Matrix right = finite_part(in_rows(measured[i].reference));
+      const Matrix right = finite_part(in_rows(measured[i].whole().reference));
       const Matrix error =
           finite_part(in_rows(converted(working[measured[i].name], DType::fp64)) - right);
       return std::abs((error * right).sum()) > spread / margins::peak_to_rms * right.square().sum();

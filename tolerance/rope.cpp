@@ -3,7 +3,7 @@
 #include <opdiff/core/values.h>
 #include <opdiff/reference/rope.h>
 #include <opdiff/tolerance/margins.h>
-#include <opdiff/tolerance/terms.h>
+#include <opdiff/tolerance/row_terms.h>
 
 #include <cmath>
 
@@ -91,22 +91,35 @@ std::vector<Emulation> emulate_angles(const Rope& rope, const SampledPairs& samp
           {"angles by repeated multiplication", turn(by_steps)}};
 }
 
-/// The length of each pair, in both of its channels, with a token to a row. Channels that are only
-/// copied get 0, and so must be exact.
-Matrix pair_lengths(const Rope& rope, const Tensor& x, const Rows& tokens) {
-  const Matrix squares = to_matrix(x.slice(0, tokens.first, tokens.count)).square();
-  Matrix sums = Matrix::Zero(tokens.count, squares.size() / tokens.count);
-  for (Index start = 0; start < squares.size(); start += rope.dim) {
-    for (Index i = 0; i < rope.pairs(); ++i) {
-      const auto [first, second] = rope.channels(i);
-      sums(start + first) = sums(start + second) = squares(start + first) + squares(start + second);
-    }
+/// Some tokens, each as one row.
+struct RotatedTokens {
+  /// The length of each pair, in both of its channels. Channels that are only copied get 0, and so
+  /// must be exact.
+  Matrix lengths;
+  Matrix result;
+
+  RotatedTokens(const Rope& rope, const Rotation& rotation, const Tensor& x, const Rows& tokens)
+      : result(rows_of(x, tokens.first, tokens.count)) {
+    lengths.resize(result.rows(), result.cols());
+    lengths.rightCols(rope.dim - (2 * rope.pairs())).setZero();
+    const double amplitude = rope.amplitude();
+    vectorised([&] {
+      for (Index row = 0; row < result.rows(); ++row) {
+        for_each_pair(rope, [amplitude, from = &result(row, 0), to = &lengths(row, 0)](
+                                Index, Index first, Index second) {
+          to[first] = to[second] =
+              amplitude * std::sqrt((from[first] * from[first]) + (from[second] * from[second]));
+        });
+      }
+    });
+    rotation.apply(tokens.first, tokens.count, result);
+    for (Matrix* each : {&lengths, &result})
+      each->resize(tokens.count, each->size() / tokens.count);
   }
-  return rope.amplitude() * sums.sqrt();
-}
+};
 
 Expectation expect_operand(const Case& c, const Rope& rope, const Rope::Operand& operand,
-                           const Tensors& inputs, const Tensor& reference) {
+                           const Tensors& inputs, const Rotation& rotation) {
   const std::vector<double> positions = read_values(inputs["positions"]);
   Column frequencies(rope.pairs());
   for (Index i = 0; i < rope.pairs(); ++i) frequencies[i] = rope_frequency(rope, i);
@@ -124,11 +137,14 @@ Expectation expect_operand(const Case& c, const Rope& rope, const Rope::Operand&
     drift.col(second) = drift.col(first);
   }
   drift.resize(1, drift.size());
-  const Tensor& x = inputs[operand.input];
-  const Scale wide = [&](const Rows& tokens) {
-    Matrix scale = pair_lengths(rope, x, tokens);
+  const Remembered<RotatedTokens> rotated([=, x = inputs[operand.input]](const Rows& tokens) {
+    return RotatedTokens(rope, rotation, x, tokens);
+  });
+  const Scale wide = [=](const Rows& tokens) {
+    Matrix scale(tokens.count, drift.size());
     for (Index i = 0; i < tokens.count; ++i)
-      scale.row(i) *= 1 + positions[tokens.first + i] * drift;
+      set(scale.middleRows(i, 1),
+          rotated(tokens).lengths.row(i) * (1 + positions[tokens.first + i] * drift));
     return scale;
   };
 
@@ -144,24 +160,26 @@ Expectation expect_operand(const Case& c, const Rope& rope, const Rope::Operand&
   if (c.path.admits(Shortcut::intermediates) && c.path.result != DType::fp32) {
     const Format& narrow = format_of(c.path.result);
     terms.push_back({"16-bit arithmetic", Term::Width::narrow,
-                     [&, least = 2 * narrow.smallest_normal()](const Rows& tokens) {
-                       return at_least(least, pair_lengths(rope, x, tokens));
+                     [rotated, least = 2 * narrow.smallest_normal()](const Rows& tokens) {
+                       return at_least(least, rotated(tokens).lengths);
                      },
                      rounding_floor(narrow.epsilon()), arithmetic_in(narrow.dtype)});
   }
   // The heads of a token share their rounded angles, so they make one row.
-  return expect(rope.signature(c.path).output(operand.output), reference, operand.heads * rope.dim,
-                sample.elements, terms);
+  return expect_lazily(
+      rope.signature(c.path).output(operand.output),
+      [rotated](const Rows& tokens) { return rotated(tokens).result; }, operand.heads * rope.dim,
+      sample.elements, std::move(terms));
 }
 
 }  // namespace
 
 Expectations rope_expectations(const Case& c, const Tensors& inputs) {
   const auto rope = read<Rope>(c);
-  const Tensors reference = rope_reference(c, inputs);
+  const Rotation rotation(rope, inputs);
   Expectations expectations;
   for (const Rope::Operand& operand : rope.operands()) {
-    expectations.push_back(expect_operand(c, rope, operand, inputs, reference[operand.output]));
+    expectations.push_back(expect_operand(c, rope, operand, inputs, rotation));
   }
   return expectations;
 }

@@ -12,23 +12,86 @@ namespace {
 /// Equal terms round alike unless they are exact, as exp(0) is and a kernel's own need not be.
 constexpr double inexact = 0.7;
 
-/// A row's fp32 sum: serial, in eight lanes, and serial on inexact terms. One loop runs all three,
-/// since each waits on its own additions alone.
-std::array<double, 3> fp32_sums(const double* terms, Index count) {
-  constexpr Index width = 8;
+/// Rows whose sums run side by side, since each step of one waits on the step before.
+constexpr Index abreast = 2;
+
+/// A row's fp32 sums, and its mean by Welford's method.
+struct Fp32Sums {
   float serial = 0;
-  float scaled = 0;
-  std::array<float, width> lanes{};
-  const auto add = [&](Index first, Index some) {
-    for (Index lane = 0; lane < some; ++lane) {
-      serial += static_cast<float>(terms[first + lane]);
-      lanes[lane] += static_cast<float>(terms[first + lane]);
-      scaled += static_cast<float>(terms[first + lane] * inexact);
+  float of_inexact = 0;
+  float in_lanes = 0;
+  float running_mean = 0;
+};
+
+template <bool WithMeans>
+std::array<Fp32Sums, abreast> sums_abreast(const std::array<const double*, abreast> rows,
+                                           Index count) {
+  constexpr Index width = 8;
+  constexpr Index chunk = 32 * width;
+  std::array<Fp32Sums, abreast> sums{};
+  std::array<std::array<float, width>, abreast> lanes{};
+  for (Index first = 0; first < count; first += chunk) {
+    const int some = static_cast<int>(std::min(chunk, count - first));
+    std::array<std::array<float, chunk>, abreast> plain;
+    std::array<std::array<float, chunk>, abreast> scaled;
+    std::array<float, chunk> shares;
+    for (Index r = 0; r < abreast; ++r) {
+      for (int i = 0; i < some; ++i) {
+        plain[r][i] = static_cast<float>(rows[r][first + i]);
+        scaled[r][i] = static_cast<float>(rows[r][first + i] * inexact);
+      }
+      std::fill(plain[r].begin() + some, plain[r].begin() + (ceil_div(some, width) * width), 0);
+      for (int i = 0; i < some; i += width) {
+#pragma omp simd
+        for (Index lane = 0; lane < width; ++lane) lanes[r][lane] += plain[r][i + lane];
+      }
     }
-  };
-  for (Index first = 0; first + width <= count; first += width) add(first, width);
-  add(count - (count % width), count % width);
-  return {serial, std::accumulate(lanes.begin(), lanes.end(), 0.0F), scaled / inexact};
+    for (int i = 0; i < some && WithMeans; ++i)
+      shares[i] = 1 / static_cast<float>(static_cast<int>(first) + i + 1);
+    for (int i = 0; i < some; ++i) {
+      for (Index r = 0; r < abreast; ++r) {
+        sums[r].serial += plain[r][i];
+        sums[r].of_inexact += scaled[r][i];
+        if (WithMeans) sums[r].running_mean += (plain[r][i] - sums[r].running_mean) * shares[i];
+      }
+    }
+  }
+  for (Index r = 0; r < abreast; ++r)
+    sums[r].in_lanes = std::accumulate(lanes[r].begin(), lanes[r].end(), 0.0F);
+  return sums;
+}
+
+template <bool WithMeans>
+std::vector<Fp32Sums> fp32_sums(const Matrix& terms) {
+  std::vector<Fp32Sums> sums(terms.rows() + abreast);
+  vectorised([&] {
+    for (Index first = 0; first < terms.rows(); first += abreast) {
+      std::array<const double*, abreast> rows;
+      for (Index r = 0; r < abreast; ++r)
+        rows[r] = &terms(std::min(first + r, terms.rows() - 1), 0);
+      std::ranges::copy(sums_abreast<WithMeans>(rows, terms.cols()), sums.begin() + first);
+    }
+  });
+  return sums;
+}
+
+/// `exact` has the rows' sums.
+Column sum_scales(const Matrix& terms, const Column& exact, const std::vector<Fp32Sums>& sums) {
+  const double steps =
+      std::max(1.0, std::sqrt(static_cast<double>(terms.cols())) * margins::per_root_term);
+  const Column usual = steps * exact.abs().max(row_sums(terms.square()).sqrt());
+  Column own = Column::Zero(terms.rows());
+  for (Index row = 0; row < own.size(); ++row) {
+    const Fp32Sums& each = sums[row];
+    for (const double sum : {double{each.serial}, double{each.in_lanes}, each.of_inexact / inexact})
+      own[row] = std::max(std::abs(sum - exact[row]), own[row]);
+  }
+  return own.isFinite().select(usual.max(own / margins::wide_floor), usual);
+}
+
+/// The same function, but for having been run on all of the rows already.
+Scale computed(const Scale& function, Index rows) {
+  return [all = function({0, rows})](const Rows& some) -> Matrix { return some.of(all); };
 }
 
 }  // namespace
@@ -38,26 +101,29 @@ RowTerm wide_term(Scale scale, std::vector<RowEmulation> emulations) {
           std::move(emulations)};
 }
 
-Expectation expect_rows(const TensorSpec& output, const Tensor& reference,
-                        const std::vector<RowTerm>& terms) {
-  const Index length = reference.shape.back();
-  const std::vector<Index> rows = evenly_spaced(reference.size() / length, margins::sample_rows);
+Expectation expect_rows_lazily(const TensorSpec& output, Reference reference,
+                               std::vector<RowTerm> terms) {
+  const Index length = output.shape.back();
+  const Index count = element_count(output.shape) / length;
+  const std::vector<Index> rows = evenly_spaced(count, margins::sample_rows);
+  // Where the sample is much of the whole, no row is worked on twice.
+  if (count <= 4 * margins::sample_rows && count * length <= 1 << 15) {
+    reference = computed(reference, count);
+    for (RowTerm& term : terms) {
+      term.scale = computed(term.scale, count);
+      for (RowEmulation& emulation : term.emulations)
+        emulation.run = computed(emulation.run, count);
+    }
+  }
   Sample sample(rows.size(), length);
   for (Index i = 0; i < sample.rows(); ++i)
     std::iota(&sample(i, 0), &sample(i, 0) + length, rows[i] * length);
   std::vector<Term> sampled;
-  for (const RowTerm& term : terms) {
+  for (RowTerm& term : terms) {
     Term& own = sampled.emplace_back(
-        Term{term.source, term.width, term.scale, term.floor, {}, term.is_shared});
+        Term{term.source, term.width, std::move(term.scale), term.floor, {}, term.is_shared});
     for (const RowEmulation& emulation : term.emulations)
       own.emulations.push_back({emulation.name, Matrix(sample.rows(), length)});
-    if (term.width == Term::Width::fp32) continue;
-    own.on_rows = [&term](const Rows& some) {
-      std::vector<Matrix> results;
-      results.reserve(term.emulations.size());
-      for (const RowEmulation& emulation : term.emulations) results.push_back(emulation.run(some));
-      return results;
-    };
   }
   for (Index i = 0; i < sample.rows(); ++i) {
     for (std::size_t t = 0; t < terms.size(); ++t) {
@@ -65,47 +131,46 @@ Expectation expect_rows(const TensorSpec& output, const Tensor& reference,
         sampled[t].emulations[e].values.row(i) = terms[t].emulations[e].run({rows[i], 1});
     }
   }
-  return expect(output, reference, length, sample, sampled);
+  for (std::size_t t = 0; t < terms.size(); ++t) {
+    if (terms[t].width == Term::Width::fp32) continue;
+    sampled[t].on_rows = [emulations = std::move(terms[t].emulations)](const Rows& some) {
+      std::vector<Matrix> results;
+      results.reserve(emulations.size());
+      for (const RowEmulation& emulation : emulations) results.push_back(emulation.run(some));
+      return results;
+    };
+  }
+  return expect_lazily(output, std::move(reference), length, sample, std::move(sampled));
+}
+
+Expectation expect_rows(const TensorSpec& output, const Tensor& reference,
+                        std::vector<RowTerm> terms) {
+  Expectation expectation =
+      expect_rows_lazily(output, rows_in(reference, output.shape.back()), std::move(terms));
+  std::ignore = expectation.whole();
+  return expectation;
 }
 
 Column serial_sums(const Matrix& terms) {
-  Column sums(terms.rows());
-  for (Index row = 0; row < sums.size(); ++row)
-    sums[row] = fp32_sums(&terms(row, 0), terms.cols())[0];
-  return sums;
+  const std::vector<Fp32Sums> all = fp32_sums<false>(terms);
+  return Column::NullaryExpr(terms.rows(), [&](Index row) { return double{all[row].serial}; });
 }
 
 Column sum_scales(const Matrix& terms) {
-  const Column exact = terms.rowwise().sum();
-  const double steps =
-      std::max(1.0, std::sqrt(static_cast<double>(terms.cols())) * margins::per_root_term);
-  const Column usual = steps * exact.abs().max(terms.square().rowwise().sum().sqrt());
-  Column own = Column::Zero(terms.rows());
-  for (Index row = 0; row < own.size(); ++row) {
-    for (const double sum : fp32_sums(&terms(row, 0), terms.cols()))
-      own[row] = std::max(std::abs(sum - exact[row]), own[row]);
-  }
-  return own.isFinite().select(usual.max(own / margins::wide_floor), usual);
+  return sum_scales(terms, row_sums(terms), fp32_sums<false>(terms));
 }
 
 Column mean_scales(const Matrix& values) {
-  Eigen::ArrayXf running(values.rows());
-  // Two rows at a time, since each step waits on the one before.
-  for (Index row = 0; row < values.rows(); row += 2) {
-    const Index next = std::min(row + 1, values.rows() - 1);
-    float mean = 0;
-    float next_mean = 0;
-    for (Index i = 0; i < values.cols(); ++i) {
-      const float share = 1 / static_cast<float>(i + 1);
-      mean += (static_cast<float>(values(row, i)) - mean) * share;
-      next_mean += (static_cast<float>(values(next, i)) - next_mean) * share;
-    }
-    running[row] = mean;
-    running[next] = next_mean;
+  const auto count = static_cast<double>(values.cols());
+  const Column exact = row_sums(values);
+  const std::vector<Fp32Sums> sums = fp32_sums<true>(values);
+  Column scales = sum_scales(values, exact, sums) / count;
+  for (Index row = 0; row < scales.size(); ++row) {
+    const double own =
+        std::abs(sums[row].running_mean - (exact[row] / count)) / margins::wide_floor;
+    if (std::isfinite(own)) scales[row] = std::max(scales[row], own);
   }
-  const Column own = (running.cast<double>() - values.rowwise().mean()).abs() / margins::wide_floor;
-  const Column usual = sum_scales(values) / static_cast<double>(values.cols());
-  return own.isFinite().select(usual.max(own), usual);
+  return scales;
 }
 
 Column rounded_column(DType dtype, Column values) {

@@ -28,7 +28,9 @@ struct RowTerm {
 template <class Steps>
 class Remembered {
  public:
-  explicit Remembered(std::function<Steps(const Rows&)> make) : make_(std::move(make)) {}
+  using Make = std::function<Steps(const Rows&)>;
+
+  explicit Remembered(Make make) : make_(std::make_shared<const Make>(std::move(make))) {}
 
   const Steps& operator()(const Rows& rows) const {
     thread_local std::optional<Steps> steps;
@@ -36,7 +38,7 @@ class Remembered {
     if (const std::array wanted = {id_, rows.first, rows.count}; !steps || key != wanted) {
       steps.reset();
       key = wanted;
-      return steps.emplace(make_(rows));
+      return steps.emplace((*make_)(rows));
     }
     return *steps;
   }
@@ -44,15 +46,18 @@ class Remembered {
  private:
   static inline std::atomic<Index> made;
 
-  std::function<Steps(const Rows&)> make_;
+  std::shared_ptr<const Make> make_;
   Index id_ = ++made;
 };
 
 /// fp32 arithmetic.
 RowTerm wide_term(Scale scale, std::vector<RowEmulation> emulations);
 
+/// As `expect_lazily` and `expect`, with the emulations run on a sample of whole rows.
+Expectation expect_rows_lazily(const TensorSpec& output, Reference reference,
+                               std::vector<RowTerm> terms);
 Expectation expect_rows(const TensorSpec& output, const Tensor& reference,
-                        const std::vector<RowTerm>& terms);
+                        std::vector<RowTerm> terms);
 
 /// Each row's sum, as a serial fp32 loop gives it.
 Column serial_sums(const Matrix& terms);

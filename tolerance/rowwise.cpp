@@ -1,9 +1,9 @@
 #include <opdiff/tolerance/rowwise.h>
 
+#include <opdiff/reference/exponential.h>
 #include <opdiff/reference/rowwise.h>
 #include <opdiff/tolerance/margins.h>
 #include <opdiff/tolerance/row_terms.h>
-#include <opdiff/tolerance/rows.h>
 
 namespace opdiff {
 namespace {
@@ -20,113 +20,132 @@ RowTerm eager_term(const Path& path, Scale scale, std::function<Matrix(const Row
           true};
 }
 
-/// With every step rounded to `dtype`, but for the running sum.
-Matrix stepwise_softmax(const SoftmaxSteps& exact, bool log, DType dtype) {
-  const Matrix shifted = rounded({dtype}, exact.shifted);
-  const Matrix exponentials = rounded({dtype}, shifted.max(-300).exp());
-  const Column sums = rounded_column(dtype, serial_sums(exponentials));
-  if (log) return shifted.colwise() - rounded_column(dtype, sums.log());
-  return exponentials.colwise() / sums;
+template <class Expression>
+Matrix in(DType dtype, const Expression& expression) {
+  return rounded({dtype}, evaluated(expression));
 }
 
-Matrix stepwise_norm(const NormSteps& exact, bool centres, double eps, DType dtype) {
-  const auto n = static_cast<double>(exact.input.cols());
-  Matrix centred = rounded({dtype}, exact.input);
-  if (centres)
-    centred = rounded({dtype}, centred.colwise() - rounded_column(dtype, serial_sums(centred) / n));
+/// With every step rounded to `dtype`, but for the running sum.
+Matrix stepwise_softmax(const SoftmaxSteps& exact, bool log, DType dtype) {
+  const Matrix shifted = in(dtype, exact.shifted());
+  Matrix exponentials(shifted.rows(), shifted.cols());
+  exponentiate(shifted.data(), exponentials.data(), shifted.size(), 0, 0);
+  exponentials = rounded({dtype}, std::move(exponentials));
+  const Column sums = rounded_column(dtype, serial_sums(exponentials));
+  if (log) return evaluated(shifted.colwise() - rounded_column(dtype, sums.log()));
+  return evaluated(exponentials.colwise() / sums);
+}
+
+/// A norm's call, and the steps of whichever rows are asked for.
+struct NormRows {
+  NormCall call;
+  Remembered<NormSteps> steps{
+      [this](const Rows& rows) { return NormSteps(call, rows.first, rows.count); }};
+};
+using SharedNorm = std::shared_ptr<const NormRows>;
+
+/// The weight's product rounded, and then the bias.
+Matrix finished_in(DType dtype, const NormCall& call, const Matrix& normalised) {
+  Matrix result = in(dtype, normalised.rowwise() * call.weight.row(0));
+  set(result, result.rowwise() + call.bias.row(0));
+  return result;
+}
+
+Matrix stepwise_norm(const SharedNorm& norm, DType dtype, const Rows& rows) {
+  const NormCall& call = norm->call;
+  Matrix centred = rounded({dtype}, norm->steps(rows).input);
+  const auto n = static_cast<double>(centred.cols());
+  if (call.centres)
+    centred = in(dtype, centred.colwise() - rounded_column(dtype, serial_sums(centred) / n));
   // Squares leave fp16's range early, and no sound kernel holds them in it.
   const DType wide = dtype == DType::fp16 ? DType::tf32 : dtype;
-  const Column variances = rounded_column(wide, serial_sums(rounded({wide}, centred.square())) / n);
-  const Matrix normalised =
-      rounded({dtype}, centred.colwise() *
-                           rounded_column(wide, 1 / rounded_column(wide, variances + eps).sqrt()));
-  return rounded({dtype}, normalised.rowwise() * exact.weight.row(0)).rowwise() + exact.bias.row(0);
+  const Column variances = rounded_column(wide, serial_sums(in(wide, centred.square())) / n);
+  const Column factors =
+      rounded_column(wide, 1 / rounded_column(wide, variances + call.eps).sqrt());
+  return finished_in(dtype, call, in(dtype, centred.colwise() * factors));
+}
+
+/// `in_fp32` adds the errors of long sums.
+Matrix norm_scale(const SharedNorm& norm, bool in_fp32, double least, const Rows& rows) {
+  const NormCall& call = norm->call;
+  const NormSteps& exact = norm->steps(rows);
+  Column of_variance = Column::Zero(rows.count);
+  Column of_mean = of_variance;
+  if (in_fp32) {
+    of_variance = sum_scales(evaluated(exact.centred().square())) /
+                  static_cast<double>(exact.input.cols()) * exact.inverse_roots.square() / 2;
+  }
+  if (call.centres) of_mean = (exact.variances + exact.means.square()).sqrt();
+  if (call.centres && in_fp32) of_mean += mean_scales(exact.input);
+  const auto moves =
+      ((exact.input.abs() + exact.centred().abs().colwise() * of_variance).colwise() + of_mean)
+          .colwise() *
+      exact.inverse_roots;
+  return evaluated(
+      floored(least, floored(least, moves).rowwise() * call.weight.row(0).abs()).rowwise() +
+      call.bias.row(0).abs());
 }
 
 /// The roundings of single elements that the plain paths admit.
-RowTerm rounded_values(const Path& path, bool centres, bool has_residual, double eps,
-                       const Remembered<NormSteps>& steps) {
-  const Format& format = format_of(path.storage);
-  const DType dtype = path.storage;
-  const auto scale = [=, &format](const Rows& rows) -> Matrix {
-    const NormSteps& exact = steps(rows);
-    const Matrix weighted = at_least(format.smallest_normal(), exact.normalised().abs()).rowwise() *
-                            exact.weight.row(0).abs();
+RowTerm rounded_values(const SharedNorm& norm, DType dtype) {
+  const Format& format = format_of(dtype);
+  const auto scale = [norm, least = format.smallest_normal()](const Rows& rows) {
     // Before a bias, the product is rounded too.
-    return at_least(centres ? format.smallest_normal() : 0, weighted);
+    return at_least(norm->call.centres ? least : 0,
+                    floored(least, norm->steps(rows).normalised().abs()).rowwise() *
+                        norm->call.weight.row(0).abs());
   };
   RowTerm term{"rounded normalised values", narrow, scale, rounding_floor(format.epsilon())};
-  term.emulations.push_back(
-      {"rounded before the weight", [=](const Rows& rows) {
-         const NormSteps& exact = steps(rows);
-         const Matrix normalised = rounded({dtype}, exact.normalised());
-         if (!centres) return exact.finish(normalised);
-         return Matrix(rounded({dtype}, normalised.rowwise() * exact.weight.row(0)).rowwise() +
-                       exact.bias.row(0));
-       }});
-  if (!has_residual) return term;
+  const auto finished = [norm](Matrix normalised) {
+    set(normalised, norm->call.finish(normalised));
+    return normalised;
+  };
+  term.emulations.push_back({"rounded before the weight", [=](const Rows& rows) {
+                               Matrix normalised = in(dtype, norm->steps(rows).normalised());
+                               return norm->call.centres
+                                          ? finished_in(dtype, norm->call, normalised)
+                                          : finished(std::move(normalised));
+                             }});
+  if (norm->call.inputs.find("residual") == nullptr) return term;
   // A few large sums decide the norm, so their rounding can move a whole row.
   for (const bool twice : {false, true}) {
     term.emulations.push_back(
         {twice ? "the sum rounded too" : "the sum rounded", [=](const Rows& rows) {
-           const NormSteps& exact = steps(rows);
-           const Matrix sums = rounded({dtype}, exact.input);
-           const Matrix normalised =
-               sums.colwise() / Column((sums.square().rowwise().mean() + eps).sqrt());
-           return exact.finish(rounded({twice ? dtype : DType::fp64}, normalised));
+           const Matrix sums = rounded({dtype}, norm->steps(rows).input);
+           const Column sizes = (row_means(sums.square()) + norm->call.eps).sqrt();
+           return finished(in(twice ? dtype : DType::fp64, sums.colwise() / sizes));
          }});
   }
   term.emulations.push_back(
       {"the sum rounded after its square", [=](const Rows& rows) {
-         const NormSteps& exact = steps(rows);
-         return exact.finish(
-             rounded({dtype}, rounded({dtype}, exact.input).colwise() * exact.inverse_roots));
+         const NormSteps& exact = norm->steps(rows);
+         return finished(in(dtype, rounded({dtype}, exact.input).colwise() * exact.inverse_roots));
        }});
   return term;
 }
 
-Expectations norm_expectations(const Norm& norm, const Path& path, const Signature& signature,
-                               const Tensors& inputs, const Tensors& reference) {
-  const bool centres = inputs.find("bias") != nullptr;
-  const bool has_residual = inputs.find("residual") != nullptr;
-  const auto n = static_cast<double>(norm.n);
-  const Remembered<NormSteps> steps(
-      [&](const Rows& rows) { return NormSteps(norm, inputs, rows.first, rows.count); });
-  // `in_fp32` adds the errors of long sums.
-  const auto scale = [&](bool in_fp32, double least) -> Scale {
-    return [=](const Rows& rows) -> Matrix {
-      const NormSteps& exact = steps(rows);
-      Matrix moves = exact.input.abs();
-      if (in_fp32) {
-        const Column of_variance =
-            sum_scales(exact.centred.square()) / n * exact.inverse_roots.square() / 2;
-        moves += exact.centred.abs().colwise() * of_variance;
-      }
-      if (centres) moves.colwise() += Column(exact.input.square().rowwise().mean().sqrt());
-      if (centres && in_fp32) moves.colwise() += mean_scales(exact.input);
-      moves = at_least(least, moves.colwise() * exact.inverse_roots);
-      return at_least(least, moves.rowwise() * exact.weight.row(0).abs()).rowwise() +
-             exact.bias.row(0).abs();
-    };
-  };
-  const auto in = [&](DType dtype) {
-    return [=, &norm](const Rows& rows) {
-      return stepwise_norm(steps(rows), centres, norm.eps, dtype);
-    };
-  };
-  std::vector<RowTerm> terms = {wide_term(scale(true, 0), {{"serial fp32 sums", in(DType::fp32)}})};
-  if (path.rounds(Shortcut::intermediates))
-    terms.push_back(rounded_values(path, centres, has_residual, norm.eps, steps));
-  if (path.rounds(Shortcut::eager_steps))
-    terms.push_back(eager_term(path, scale(false, format_of(path.storage).smallest_normal()),
-                               in(path.storage)));
+Expectations norm_expectations(const Norm& settings, const Path& path, const Signature& signature,
+                               const Tensors& inputs) {
+  const SharedNorm norm = std::make_shared<const NormRows>(NormCall(settings, inputs));
+  std::vector<RowTerm> terms = {
+      wide_term(std::bind_front(norm_scale, norm, true, 0),
+                {{"serial fp32 sums", std::bind_front(stepwise_norm, norm, DType::fp32)}})};
+  if (path.rounds(Shortcut::intermediates)) terms.push_back(rounded_values(norm, path.storage));
+  if (path.rounds(Shortcut::eager_steps)) {
+    terms.push_back(eager_term(
+        path, std::bind_front(norm_scale, norm, false, format_of(path.storage).smallest_normal()),
+        std::bind_front(stepwise_norm, norm, path.storage)));
+  }
 
-  Expectations expectations = {expect_rows(signature.output("y"), reference["y"], terms)};
-  if (has_residual) {
-    const Tensor& sums = reference["residual_out"];
-    const auto size = [&](const Rows& rows) -> Matrix { return rows.of(as_matrix(sums)).abs(); };
+  const auto result = [norm](const Rows& rows) {
+    return evaluated(norm->call.finish(norm->steps(rows).normalised()));
+  };
+  Expectations expectations = {expect_rows_lazily(signature.output("y"), result, std::move(terms))};
+  if (inputs.find("residual") != nullptr) {
+    const auto sums = [norm](const Rows& rows) { return norm->call.input(rows.first, rows.count); };
+    const auto size = [sums](const Rows& rows) { return evaluated(sums(rows).abs()); };
     expectations.push_back(
-        expect_rows(signature.output("residual_out"), sums, {wide_term(size, {})}));
+        expect_rows_lazily(signature.output("residual_out"), sums, {wide_term(size, {})}));
   }
   return expectations;
 }
@@ -135,34 +154,35 @@ Expectations norm_expectations(const Norm& norm, const Path& path, const Signatu
 
 Expectations softmax_expectations(const Case& c, const Tensors& inputs) {
   const auto softmax = read<Softmax>(c);
-  const Remembered<SoftmaxSteps> steps(
-      [&](const Rows& rows) { return SoftmaxSteps(rows_of(inputs["x"], rows.first, rows.count)); });
+  const bool log = softmax.log;
+  const Remembered<SoftmaxSteps> steps([x = inputs["x"]](const Rows& rows) {
+    return SoftmaxSteps(rows_of(x, rows.first, rows.count));
+  });
   const auto scale = [&](bool in_fp32, double least) -> Scale {
-    return [=, log = softmax.log](const Rows& rows) -> Matrix {
+    return [=](const Rows& rows) {
       const SoftmaxSteps& exact = steps(rows);
-      Matrix moves = 1 + finite_part(exact.shifted).abs();
+      Column shared = Column::Ones(rows.count);
       // x may be scaled by log2(e) first, or have max + log(sum) taken off at once.
-      if (in_fp32)
-        moves.colwise() +=
-            Column(sum_scales(exact.exponentials) / exact.sums + exact.maxima.abs() / 2);
-      if (log) return moves.colwise() + Column(exact.sums.log());
-      return (moves * at_least(least, exact.exponentials)).colwise() / exact.sums;
+      if (in_fp32) shared += sum_scales(exact.exponentials) / exact.sums + exact.maxima.abs() / 2;
+      if (log) shared += exact.sums.log();
+      const auto moves = finite(exact.shifted()).abs().colwise() + shared;
+      if (log) return evaluated(moves);
+      return evaluated((moves * floored(least, exact.exponentials)).colwise() *
+                       Column(1 / exact.sums));
     };
   };
-  const auto in = [&](DType dtype) {
-    return [=, log = softmax.log](const Rows& rows) {
-      return stepwise_softmax(steps(rows), log, dtype);
-    };
+  const auto stepwise = [&](DType dtype) {
+    return [=](const Rows& rows) { return stepwise_softmax(steps(rows), log, dtype); };
   };
-  std::vector<RowTerm> terms = {wide_term(scale(true, 0), {{"serial fp32 sum", in(DType::fp32)}})};
+  std::vector<RowTerm> terms = {
+      wide_term(scale(true, 0), {{"serial fp32 sum", stepwise(DType::fp32)}})};
   if (c.path.rounds(Shortcut::eager_steps))
     terms.push_back(eager_term(c.path, scale(false, format_of(c.path.storage).smallest_normal()),
-                               in(c.path.storage)));
-  const Tensor reference = softmax_reference(c, inputs)["y"];
+                               stepwise(c.path.storage)));
+  const auto result = [=](const Rows& rows) { return steps(rows).result(log); };
   if (c.path.admits(Shortcut::approximate_functions)) {
-    const auto size = [&](const Rows& rows) -> Matrix {
-      return softmax.log ? Matrix(Matrix::Ones(rows.count, softmax.n))
-                         : rows.of(as_matrix(reference));
+    const auto size = [=, n = softmax.n](const Rows& rows) {
+      return log ? Matrix(Matrix::Ones(rows.count, n)) : result(rows);
     };
     terms.push_back({"approximate exp and log",
                      narrow,
@@ -171,48 +191,53 @@ Expectations softmax_expectations(const Case& c, const Tensors& inputs) {
                      {},
                      true});
   }
-  return {expect_rows(softmax.signature(c.path).outputs[0], reference, terms)};
+  return {expect_rows_lazily(softmax.signature(c.path).outputs[0], result, std::move(terms))};
 }
 
 Expectations rmsnorm_expectations(const Case& c, const Tensors& inputs) {
   const auto norm = read<RmsNorm>(c);
-  return norm_expectations(norm, c.path, norm.signature(c.path), inputs,
-                           rmsnorm_reference(c, inputs));
+  return norm_expectations(norm, c.path, norm.signature(c.path), inputs);
 }
 
 Expectations layernorm_expectations(const Case& c, const Tensors& inputs) {
   const auto norm = read<LayerNorm>(c);
-  return norm_expectations(norm, c.path, norm.signature(c.path), inputs,
-                           layernorm_reference(c, inputs));
+  return norm_expectations(norm, c.path, norm.signature(c.path), inputs);
 }
 
 Expectations glu_expectations(const Case& c, const Tensors& inputs) {
   const auto glu = read<Glu>(c);
-  const Tensor reference = glu_reference(c, inputs)["y"];
   const Format& format = format_of(c.path.storage);
-  const Remembered<GluOperands> operands(
-      [&](const Rows& rows) { return GluOperands(glu, inputs, rows.first, rows.count); });
+  const Remembered<GluSteps> steps(
+      [=](const Rows& rows) { return GluSteps(glu, inputs, rows.first, rows.count); });
   // 1 + erf and 1 + tanh cancel, so an activation errs in proportion to the gate, not to itself.
   const auto of_gate = [&](double least) -> Scale {
-    return [=](const Rows& rows) -> Matrix {
-      const GluOperands& own = operands(rows);
-      return at_least(least, own.gate.abs()) * own.up.abs();
+    return [=](const Rows& rows) {
+      const GluSteps& exact = steps(rows);
+      return evaluated(floored(least, exact.gate.abs()) * exact.up.abs());
     };
   };
   const auto with = [&](DType of_gates, DType of_gating, DType of_activation) {
-    return [=, &glu](const Rows& rows) -> Matrix {
-      const GluOperands& own = operands(rows);
-      const Matrix gate = rounded({of_gates}, own.gate);
-      return rounded({of_activation}, gate * rounded({of_gating}, gating(glu.activation, gate))) *
-             own.up;
+    return [=, activation = glu.activation](const Rows& rows) {
+      const GluSteps& exact = steps(rows);
+      Matrix result;
+      if (of_gates == DType::fp64 && of_gating == DType::fp64) {
+        result = in(of_activation, exact.gate * exact.gatings);
+      } else {
+        const Matrix gate = rounded({of_gates}, exact.gate);
+        const Matrix gatings = rounded(
+            {of_gating}, of_gates == DType::fp64 ? exact.gatings : gating(activation, gate));
+        result = in(of_activation, gate * gatings);
+      }
+      set(result, result * exact.up);
+      return result;
     };
   };
   std::vector<RowTerm> terms = {
       wide_term(of_gate(0), {{"steps in fp32", with(DType::fp32, DType::fp32, DType::fp32)}})};
   if (c.path.rounds(Shortcut::intermediates)) {
-    const auto scale = [&](const Rows& rows) -> Matrix {
-      const Matrix size = rows.of(as_matrix(reference)).abs();
-      return size.max((size * 0x1p500).min(format.smallest_normal() * operands(rows).up.abs()));
+    const auto scale = [=, least = format.smallest_normal()](const Rows& rows) {
+      const GluSteps& exact = steps(rows);
+      return evaluated(floored(least, (exact.gate * exact.gatings).abs()) * exact.up.abs());
     };
     terms.push_back(
         {"rounded activations",
@@ -233,7 +258,8 @@ Expectations glu_expectations(const Case& c, const Tensors& inputs) {
                       {"a gating of 11 bits", with(DType::fp64, DType::tf32, DType::fp64)}},
                      true});
   }
-  return {expect_rows(glu.signature(c.path).outputs[0], reference, terms)};
+  const auto result = [=](const Rows& rows) { return evaluated(steps(rows).result()); };
+  return {expect_rows_lazily(glu.signature(c.path).outputs[0], result, std::move(terms))};
 }
 
 }  // namespace opdiff

@@ -1,6 +1,5 @@
 #include <opdiff/tolerance/terms.h>
 
-#include <opdiff/core/threads.h>
 #include <opdiff/tolerance/gain.h>
 #include <opdiff/tolerance/margins.h>
 
@@ -13,85 +12,171 @@ namespace {
 /// Below this, flushing fp32's subnormals to zero, as sound kernels may, outweighs rounding.
 constexpr double least_wide_scale = 0x1p-102;
 
-/// Elements whose scale is 0, or that are not finite, tell nothing about rounding.
-bool measurable(double error, double scale) { return scale > 0 && std::isfinite(error / scale); }
+/// The reference and each term's scale, at the sampled elements.
+struct Sampled {
+  Matrix reference;
+  std::vector<Matrix> scales;
+};
 
 /// Row by row, since the terms of one row may share their work.
-std::vector<Matrix> sampled_scales(const std::vector<Term>& terms, const Sample& sample,
-                                   Index row_length) {
-  std::vector<Matrix> scales(terms.size(), Matrix(sample.rows(), sample.cols()));
+Sampled take_sample(const Reference& reference, const std::vector<Term>& terms,
+                    const Sample& sample, Index row_length) {
+  const Matrix blank(sample.rows(), sample.cols());
+  Sampled sampled{blank, std::vector(terms.size(), blank)};
   for (Index i = 0; i < sample.rows(); ++i) {
     const Index row = sample(i, 0) / row_length;
-    for (std::size_t t = 0; t < terms.size(); ++t) {
-      const Matrix whole = terms[t].scale({row, 1});
+    const auto pick = [&](const Matrix& whole, Matrix& some) {
       for (Index j = 0; j < sample.cols(); ++j)
-        scales[t](i, j) = whole(sample(i, j) - (row * row_length));
-    }
+        some(i, j) = whole(sample(i, j) - (row * row_length));
+    };
+    pick(reference({row, 1}), sampled.reference);
+    for (std::size_t t = 0; t < terms.size(); ++t)
+      pick(terms[t].scale({row, 1}), sampled.scales[t]);
   }
-  return scales;
+  return sampled;
 }
 
-Spread measure_spread(const Term& term, const Matrix& scales, const Sample& sample,
-                      const double* reference) {
-  Spread spread{term.source, "floor", term.floor};
-  for (const Emulation& emulation : term.emulations) {
-    double squares = 0;
-    double peak = 0;
-    double count = 0;
-    for (Index i = 0; i < sample.size(); ++i) {
-      const double error = emulation.values(i) - reference[sample(i)];
-      const double scale = scales(i);
-      if (!measurable(error, scale)) continue;
-      squares += (error / scale) * (error / scale);
-      peak = std::max(peak, std::abs(error / scale));
-      ++count;
+/// An emulation's errors in units of the scale, row by row. Elements whose scale is 0, or that are
+/// not finite, tell nothing about rounding.
+struct SampledErrors {
+  double squares = 0;
+  double peak = 0;
+  double count = 0;
+  Column gains;   ///< sum(error * ref)
+  Column bounds;  ///< sum(scale * |ref|)
+
+  SampledErrors(const Matrix& values, const Matrix& reference, const Matrix& scale)
+      : gains(values.rows()), bounds(values.rows()) {
+    vectorised([&] {
+      for (Index i = 0; i < values.rows(); ++i)
+        add_row(i, &values(i, 0), &reference(i, 0), &scale(i, 0), values.cols());
+    });
+  }
+
+  void add_row(Index row, const double* values, const double* reference, const double* scale,
+               Index length) {
+    double sum = 0;
+    double most = peak;
+    double live = 0;
+    double gain = 0;
+    double bound = 0;
+#pragma omp simd reduction(+ : sum, live, gain, bound) reduction(max : most)
+    for (Index j = 0; j < length; ++j) {
+      const double error = values[j] - reference[j];
+      const double relative = std::abs(error) / scale[j];
+      const bool counts = relative < std::numeric_limits<double>::infinity();
+      const double kept = counts ? relative : 0;
+      sum += kept * kept;
+      most = kept > most ? kept : most;
+      live += counts ? 1.0 : 0.0;
+      const double along = error * reference[j];
+      const double size = scale[j] * std::abs(reference[j]);
+      gain += counts ? along : 0;
+      bound += counts ? size : 0;
     }
-    const double value =
-        std::max(std::sqrt(squares / std::max(count, 1.0)), peak / margins::peak_to_rms);
+    squares += sum;
+    peak = most;
+    count += live;
+    gains[row] = gain;
+    bounds[row] = bound;
+  }
+
+  [[nodiscard]] double spread() const {
+    return std::max(std::sqrt(squares / std::max(count, 1.0)), peak / margins::peak_to_rms);
+  }
+
+  [[nodiscard]] Coherence coherence(double spread) const {
+    double sum = 0;
+    double of_squares = 0;
+    double rows = 0;
+    for (Index i = 0; i < gains.size(); ++i) {
+      if (spread * bounds[i] == 0) continue;
+      const double share = gains[i] / (spread * bounds[i]);
+      sum += share;
+      of_squares += share * share;
+      ++rows;
+    }
+    if (rows == 0) return {};
+    return {std::sqrt(of_squares / rows), std::abs(sum) / rows};
+  }
+};
+
+/// Also raises `coherence` to the term's own.
+Spread measure_spread(const Term& term, const Matrix& reference, const Matrix& scale,
+                      Coherence& coherence) {
+  Spread spread{term.source, "floor", term.floor};
+  std::vector<SampledErrors> errors;
+  errors.reserve(term.emulations.size());
+  for (const Emulation& emulation : term.emulations) {
+    const double value = errors.emplace_back(emulation.values, reference, scale).spread();
     if (value > spread.value) spread = {term.source, emulation.name, value};
   }
+  for (std::size_t e = 0; e < errors.size(); ++e) {
+    const Coherence own = errors[e].coherence(spread.value);
+    if (term.width == Term::Width::narrow) {
+      coherence = {std::max(coherence.rms, own.rms), std::max(coherence.mean, own.mean)};
+    } else if (own.rms > 1) {
+      // The elements that decide a row's gain err more than the rest, and need the same margin.
+      spread = {term.source, term.emulations[e].name, spread.value * own.rms};
+    }
+  }
+  if (term.is_shared) coherence.rms = std::max(coherence.rms, 1.0);
   return spread;
 }
 
-Coherence measure_coherence(const Emulation& emulation, const Matrix& scale, double spread,
-                            const Sample& sample, const double* reference) {
-  double sum = 0;
-  double squares = 0;
-  double count = 0;
-  for (Index row = 0; row < sample.rows(); ++row) {
-    double gain = 0;
-    double bound = 0;
-    for (Index column = 0; column < sample.cols(); ++column) {
-      const Index element = sample(row, column);
-      const double error = emulation.values(row, column) - reference[element];
-      if (!measurable(error, scale(row, column))) continue;
-      gain += error * reference[element];
-      bound += spread * scale(row, column) * std::abs(reference[element]);
-    }
-    if (bound == 0) continue;
-    sum += gain / bound;
-    squares += (gain / bound) * (gain / bound);
-    ++count;
-  }
-  if (count == 0) return {};
-  return {std::sqrt(squares / count), std::abs(sum) / count};
-}
-
 /// Each row's narrow gain is at least what the emulations make of that very row.
-void admit_own_gains(std::vector<Matrix> results, Index first_row, Expectation& expectation) {
+void admit_own_gains(DType dtype, std::vector<Matrix> results, ExpectedRows& rows) {
+  const auto exact = as_matrix(rows.reference);
   for (Matrix& result : results) {
-    const Eigen::Map<const Matrix> exact(
-        expectation.reference.as<const double>() + (first_row * result.cols()), result.rows(),
-        result.cols());
-    const Column gains =
-        ((rounded({expectation.dtype}, std::move(result)) - exact) * exact).rowwise().sum().abs();
+    const Column gains = row_sums((rounded({dtype}, std::move(result)) - exact) * exact).abs();
     for (Index i = 0; i < gains.size(); ++i) {
-      RowGain& row = expectation.rows[first_row + i];
+      RowGain& row = rows.gains[i];
       if (row.norm > 0 && std::isfinite(gains[i]))
         row.narrow_sd = std::max(row.narrow_sd, gains[i] / row.norm);
     }
   }
 }
+
+/// All that it takes to work out any rows of an expectation.
+struct Model {
+  DType dtype;
+  Reference reference;
+  std::vector<Term> terms;
+  std::vector<double> spreads;
+  Coherence coherence;
+
+  void fill(Index first_row, ExpectedRows& some) const {
+    const Rows rows = {first_row, std::ssize(some.gains)};
+    Matrix ideal = reference(rows);
+    std::copy_n(ideal.data(), ideal.size(), some.reference.as<double>());
+    round_values({dtype}, ideal.data(), ideal.size());
+    Matrix wide;
+    Matrix narrow;  // variances
+    for (std::size_t t = 0; t < terms.size(); ++t) {
+      Matrix scale = terms[t].scale(rows);
+      const bool is_wide = terms[t].width == Term::Width::fp32;
+      if (is_wide) {
+        set(scale, margins::wide * spreads[t] * floored(least_wide_scale, scale));
+      } else {
+        set(scale, (spreads[t] * scale).square());
+      }
+      Matrix& total = is_wide ? wide : narrow;
+      if (total.size() > 0) set(scale, scale + total);
+      total = std::move(scale);
+    }
+    for (Matrix* total : {&wide, &narrow}) {
+      if (total->size() == 0) total->setZero(ideal.rows(), ideal.cols());
+    }
+    for (Index i = 0, start = 0; i < rows.count; ++i, start += ideal.cols()) {
+      some.gains[i] = model_row(format_of(dtype), coherence, ideal.cols(),
+                                {some.reference.as<double>() + start, &ideal(start), &wide(start),
+                                 &narrow(start), some.allowance.as<double>() + start});
+    }
+    for (const Term& term : terms) {
+      if (term.on_rows) admit_own_gains(dtype, term.on_rows(rows), some);
+    }
+  }
+};
 
 }  // namespace
 
@@ -99,65 +184,36 @@ double rounding_floor(double epsilon, double count) {
   return margins::one_rounding * epsilon * std::sqrt(count);
 }
 
-Matrix at_least(double smallest_normal, Matrix scale) {
-  scale = scale.max((scale * 0x1p500).min(smallest_normal));  // branch-free, so that it vectorises
-  return scale;
+Reference rows_in(const Tensor& reference, Index row_length) {
+  return [=](const Rows& rows) -> Matrix {
+    Matrix some(rows.count, row_length);
+    std::copy_n(reference.as<const double>() + (rows.first * row_length), some.size(), some.data());
+    return some;
+  };
+}
+
+Expectation expect_lazily(const TensorSpec& output, Reference reference, Index row_length,
+                          const Sample& sample, std::vector<Term> terms) {
+  const Sampled sampled = take_sample(reference, terms, sample, row_length);
+  const auto model =
+      std::make_shared<Model>(Model{output.dtype, std::move(reference), std::move(terms)});
+  Expectation expectation(output, row_length, std::bind_front(&Model::fill, model));
+  for (std::size_t t = 0; t < model->terms.size(); ++t) {
+    expectation.spreads.push_back(
+        measure_spread(model->terms[t], sampled.reference, sampled.scales[t], model->coherence));
+    model->spreads.push_back(expectation.spreads.back().value);
+    model->terms[t].emulations.clear();
+  }
+  // A small one is looked at several times over.
+  if (expectation.row_count() <= 4 * expectation.rows_at_once()) std::ignore = expectation.whole();
+  return expectation;
 }
 
 Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_length,
-                   const Sample& sample, const std::vector<Term>& terms) {
-  const auto* values = reference.as<const double>();
-  Expectation expectation{output.name, output.dtype, reference};
-  expectation.allowance = Tensor::empty(DType::fp64, reference.shape);
-  expectation.rows.resize(reference.size() / row_length);
-
-  Coherence coherence;
-  const std::vector<Matrix> scales = sampled_scales(terms, sample, row_length);
-  for (const Term& term : terms) {
-    const Matrix& scale = scales[&term - terms.data()];
-    Spread spread = measure_spread(term, scale, sample, values);
-    for (const Emulation& emulation : term.emulations) {
-      const Coherence own = measure_coherence(emulation, scale, spread.value, sample, values);
-      if (term.width == Term::Width::narrow) {
-        coherence = {std::max(coherence.rms, own.rms), std::max(coherence.mean, own.mean)};
-      } else if (own.rms > 1) {
-        // The elements that decide a row's gain err more than the rest, and need the same margin.
-        spread = {term.source, emulation.name, spread.value * own.rms};
-      }
-    }
-    if (term.is_shared) coherence.rms = std::max(coherence.rms, 1.0);
-    expectation.spreads.push_back(spread);
-  }
-
-  const Format& format = format_of(output.dtype);
-  const Index rows_at_once = ceil_div(8192, row_length);
-  parallel_ranges(std::ssize(expectation.rows), rows_at_once, [&](Index first_row, Index rows) {
-    const Index first = first_row * row_length;
-    const Index count = rows * row_length;
-    Matrix wide = Matrix::Zero(rows, row_length);
-    Matrix narrow = Matrix::Zero(rows, row_length);
-    for (std::size_t t = 0; t < terms.size(); ++t) {
-      Matrix scale = terms[t].scale({first_row, rows});
-      const double spread = expectation.spreads[t].value;
-      if (terms[t].width == Term::Width::fp32) {
-        wide += margins::wide * spread * at_least(least_wide_scale, std::move(scale));
-      } else {
-        narrow += (spread * scale).square();
-      }
-    }
-    combine_allowances(count, wide.data(), narrow.data(),
-                       expectation.allowance.as<double>() + first);
-
-    Column ideal = Eigen::Map<const Column>(values + first, count);
-    round_values({output.dtype}, ideal.data(), count);
-    for (Index i = 0; i < count; i += row_length) {
-      expectation.rows[(first + i) / row_length] = model_gain(
-          format, coherence, row_length, values + first + i, &ideal[i], &wide(i), &narrow(i));
-    }
-    for (const Term& term : terms) {
-      if (term.on_rows) admit_own_gains(term.on_rows({first_row, rows}), first_row, expectation);
-    }
-  });
+                   const Sample& sample, std::vector<Term> terms) {
+  Expectation expectation =
+      expect_lazily(output, rows_in(reference, row_length), row_length, sample, std::move(terms));
+  std::ignore = expectation.whole();
   return expectation;
 }
 

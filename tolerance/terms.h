@@ -2,7 +2,7 @@
 #pragma once
 
 #include <opdiff/ops/signature.h>
-#include <opdiff/reference/matrix.h>
+#include <opdiff/reference/arrays.h>
 #include <opdiff/tolerance/expectation.h>
 
 #include <functional>
@@ -55,10 +55,32 @@ using Sample = Eigen::Array<Index, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMaj
 double rounding_floor(double epsilon, double count = 1);
 
 /// A scale stops shrinking where the rounded value turns subnormal. An exact 0 stays.
-Matrix at_least(double smallest_normal, Matrix scale);
+template <class Expression>
+auto floored(double smallest_normal, const Expression& scale) {
+  return scale.unaryExpr([=](double x) {
+    const double least = x * 0x1p500 > smallest_normal ? smallest_normal : x * 0x1p500;
+    return x < least ? least : x;
+  });
+}
+
+/// The same, evaluated.
+template <class Expression>
+Matrix at_least(double smallest_normal, const Expression& scale) {
+  return evaluated(floored(smallest_normal, scale));
+}
+
+/// Makes some rows of a reference, as a `Scale` does.
+using Reference = std::function<Matrix(const Rows&)>;
+/// Those of a contiguous fp64 tensor.
+Reference rows_in(const Tensor& reference, Index row_length);
 
 /// Measures each term's spread on the sample. Gains are taken over `row_length` elements at a time.
+/// It keeps the functions, so they must own what they use.
+Expectation expect_lazily(const TensorSpec& output, Reference reference, Index row_length,
+                          const Sample& sample, std::vector<Term> terms);
+
+/// The same, worked out at once.
 Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_length,
-                   const Sample& sample, const std::vector<Term>& terms);
+                   const Sample& sample, std::vector<Term> terms);
 
 }  // namespace opdiff

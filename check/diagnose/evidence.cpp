@@ -77,7 +77,7 @@ Errors::Errors(const Operator& op, const Evidence& evidence) {
         passes(measure(expectation, evidence.outputs[expectation.name])))
       continue;
     spec = signature.output(expectation.name);
-    expected = read_values(expectation.reference);
+    expected = read_values(expectation.whole().reference);
     ratios = excess_ratios(expectation, evidence.outputs[spec.name]);
   }
   observed = read_values(evidence.outputs[spec.name]);

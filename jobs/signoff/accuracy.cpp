@@ -60,13 +60,13 @@ std::vector<Squares> squares_between(const Tensors& one, const Tensors& another,
   std::vector<Squares> all;
   all.reserve(expectations.size());
   for (const Expectation& each : expectations)
-    all.push_back(squares_between(one[each.name], another[each.name], each.reference));
+    all.push_back(squares_between(one[each.name], another[each.name], each.whole().reference));
   return all;
 }
 
 Tensors references_of(const Expectations& expectations) {
   Tensors references;
-  for (const Expectation& each : expectations) references.assign(each.name, each.reference);
+  for (const Expectation& each : expectations) references.assign(each.name, each.whole().reference);
   return references;
 }
 

@@ -38,8 +38,8 @@ std::array<bool, 2> has_room(const JudgedCall& call, const Expectations& basis,
 
 double total_allowance(const Expectation& expectation) {
   double total = 0;
-  for (Index i = 0; i < expectation.allowance.size(); ++i) {
-    const double allowance = expectation.allowance.as<const double>()[i];
+  for (Index i = 0; i < expectation.whole().allowance.size(); ++i) {
+    const double allowance = expectation.whole().allowance.as<const double>()[i];
     if (std::isfinite(allowance)) total += allowance;
   }
   return total;

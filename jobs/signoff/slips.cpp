@@ -24,8 +24,8 @@ constexpr double most_between_families = 32;
 std::string outlier_in(const Expectation& expectation, const Tensor& output) {
   std::vector<double> ratios = read_values(output);
   for (std::size_t i = 0; i < ratios.size(); ++i)
-    ratios[i] = std::abs(ratios[i] - expectation.reference.as<double>()[i]) /
-                expectation.allowance.as<double>()[i];
+    ratios[i] = std::abs(ratios[i] - expectation.whole().reference.as<double>()[i]) /
+                expectation.whole().allowance.as<double>()[i];
   std::erase_if(ratios, [](double ratio) { return !std::isfinite(ratio); });
   if (std::ssize(ratios) < least_elements) return "";
   const auto common = ratios.begin() + (std::ssize(ratios) * 9 / 10);
@@ -38,9 +38,9 @@ std::string outlier_in(const Expectation& expectation, const Tensor& output) {
 }
 
 std::string factor_in(const Expectation& expectation, const Tensor& output) {
-  const Tensor& reference = expectation.reference;
+  const Tensor& reference = expectation.whole().reference;
   const Squares error = squares_between(output, reference, reference);
-  if (std::ssize(expectation.rows) < least_rows || error.count < least_elements) return "";
+  if (expectation.row_count() < least_rows || error.count < least_elements) return "";
   const std::vector<double> values = read_values(output);
   double along = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {

@@ -116,9 +116,11 @@ TEST(AttentionReference, HoldsScoresForAFewQueriesAndSkipsMaskedKeys) {
       "causal=top_left window=100");
   std::atomic<Index> rows = 0;
   attend({read<Attention>(c), find_operator(c.op).fixtures.inputs_of(c)},
-         [&](const AttentionTile& tile) {
-           EXPECT_LE(tile.probabilities.size(), 64 * 163);
-           rows += tile.probabilities.rows();
+         [&](const Matrix&, const Matrix&) {
+           return [&](const AttentionTile& tile) {
+             EXPECT_LE(tile.probabilities.size(), 64 * 163);
+             rows += tile.probabilities.rows();
+           };
          });
   EXPECT_EQ(rows, 3000);
 }
@@ -129,7 +131,7 @@ TEST(Reference, ExponentialsAreLibmsAtEverySimdLevel) {
   for (const SimdLevel level : all_simd_levels()) {
     const Limits limits(level);
     std::vector<double> values = exponents;
-    EXPECT_TRUE(std::isnan(exponentiate(values.data(), values.size(), 0, 7)));
+    EXPECT_TRUE(std::isnan(exponentiate(values.data(), values.data(), values.size(), 0, 7)));
     EXPECT_THAT(std::vector(values.begin(), values.begin() + 4),
                 ElementsAre(7, testing::DoubleEq(std::exp(300)), 7, testing::IsNan()));
     for (std::size_t i = 4; i < values.size(); ++i)

@@ -65,11 +65,11 @@ TEST(Compare, TheSpreadIsThatOfTheWorstEmulation) {
   const Expectation measured =
       expectation_of(DType::fp32, reference, Term::Width::narrow, 0.01, emulations);
   EXPECT_EQ(measured.spreads[0].set_by, "poor");
-  EXPECT_THAT(read_values(measured.allowance), testing::Each(1.5 * 0.25));
+  EXPECT_THAT(read_values(measured.whole().allowance), testing::Each(1.5 * 0.25));
   const Expectation floored =
       expectation_of(DType::fp32, reference, Term::Width::fp32, 0.5, emulations);
   EXPECT_EQ(floored.spreads[0].set_by, "floor");
-  EXPECT_THAT(read_values(floored.allowance), testing::Each(4 * 0.5));
+  EXPECT_THAT(read_values(floored.whole().allowance), testing::Each(4 * 0.5));
 }
 
 /// The statistics that fail when 64 rows of 256 normal values are changed, with an rms of 0.002
