@@ -44,9 +44,14 @@ void read_values(const Tensor& tensor, double* values) {
     load(tensor.dtype, tensor.data, values, tensor.size());
   } else if (tensor.rank() == 2 && tensor.strides[1] == 1 && tensor.shape[1] >= long_row) {
     const Index step = tensor.strides[0] * static_cast<Index>(size_of(tensor.dtype));
-    for (Index row = 0; row < tensor.shape[0]; ++row)
-      load(tensor.dtype, tensor.data + (row * step), values + (row * tensor.shape[1]),
-           tensor.shape[1]);
+    const Index length = tensor.shape[1];
+    const auto bytes = std::min<Index>(length * static_cast<Index>(size_of(tensor.dtype)), 1024);
+    for (Index row = 0; row < tensor.shape[0]; ++row) {
+      // The processor does not foresee the jump to another row.
+      const std::byte* ahead = tensor.data + (std::min(row + 4, tensor.shape[0] - 1) * step);
+      for (Index i = 0; i < bytes; i += 64) __builtin_prefetch(ahead + i);
+      load(tensor.dtype, tensor.data + (row * step), values + (row * length), length);
+    }
   } else {
     read_values(copy_of(tensor), values);
   }

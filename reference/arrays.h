@@ -5,6 +5,7 @@
 #include <opdiff/core/simd.h>
 #include <opdiff/reference/matrix.h>
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -56,20 +57,36 @@ Matrix evaluated(const Expression& expression) {
   return values;
 }
 
-template <class Expression>
-Column row_sums(const Expression& expression) {
+/// Joins each row's elements, in an order that is the same at every SIMD level.
+template <class Expression, class Join>
+Column fold_rows(const Expression& expression, double start, Join join) {
+  constexpr Index width = 32;
   const Eigen::internal::evaluator<Expression> elements(expression);
-  Column sums(expression.rows());
+  Column totals(expression.rows());
   vectorised([&] {
     const Index columns = expression.cols();
-    for (Index i = 0; i < sums.size(); ++i) {
-      double sum = 0;
-#pragma omp simd reduction(+ : sum)
-      for (Index j = 0; j < columns; ++j) sum += elements.coeff(i, j);
-      sums[i] = sum;
+    const Index whole = columns - (columns % width);
+    for (Index i = 0; i < totals.size(); ++i) {
+      std::array<double, width> lanes;
+      lanes.fill(start);
+      for (Index first = 0; first < whole; first += width) {
+#pragma omp simd
+        for (Index j = 0; j < width; ++j) lanes[j] = join(lanes[j], elements.coeff(i, first + j));
+      }
+      for (Index j = 0; j < 8; ++j)
+        lanes[j] = join(join(lanes[j], lanes[j + 8]), join(lanes[j + 16], lanes[j + 24]));
+      double total = start;
+      for (Index j = 0; j < 8; ++j) total = join(total, lanes[j]);
+      for (Index j = whole; j < columns; ++j) total = join(total, elements.coeff(i, j));
+      totals[i] = total;
     }
   });
-  return sums;
+  return totals;
+}
+
+template <class Expression>
+Column row_sums(const Expression& expression) {
+  return fold_rows(expression, 0, [](double sum, double x) { return sum + x; });
 }
 
 template <class Expression>
@@ -80,21 +97,8 @@ Column row_means(const Expression& expression) {
 /// NaNs are passed over.
 template <class Expression>
 Column row_maxima(const Expression& expression) {
-  const Eigen::internal::evaluator<Expression> elements(expression);
-  Column maxima(expression.rows());
-  vectorised([&] {
-    const Index columns = expression.cols();
-    for (Index i = 0; i < maxima.size(); ++i) {
-      double most = -std::numeric_limits<double>::infinity();
-#pragma omp simd reduction(max : most)
-      for (Index j = 0; j < columns; ++j) {
-        const double value = elements.coeff(i, j);
-        most = value > most ? value : most;
-      }
-      maxima[i] = most;
-    }
-  });
-  return maxima;
+  return fold_rows(expression, -std::numeric_limits<double>::infinity(),
+                   [](double most, double x) { return x > most ? x : most; });
 }
 
 /// For use in those: Eigen's own square root is not a form that compilers vectorise.

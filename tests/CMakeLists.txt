@@ -23,7 +23,7 @@ opdiff_tests(opdiff_tests
           reference/reference_test.cpp
           fixtures/inputs_test.cpp fixtures/plan_test.cpp
           tolerance/compare_test.cpp tolerance/paths_test.cpp tolerance/tensor_core_test.cpp
-          tolerance/spreads_test.cpp
+          tolerance/expectation_test.cpp tolerance/spreads_test.cpp
           targets/faulty_test.cpp targets/plugin_test.cpp targets/sound_test.cpp
           targets/worker_test.cpp
           check/any_operator_test.cpp check/every_operator_test.cpp

@@ -51,11 +51,12 @@ void square(DType dtype, OperandSlice& slice) {
 
 /// Whether fp32's range has spoilt none of them.
 bool are_in_range(const MatrixView& sums, const MatrixView& squares) {
-  const auto is_spoilt = [](double sum, double square) {
+  const auto spoilt = [](double sum, double square) {
     const double size = std::abs(sum) + square;
-    return size == 0 || (square >= 0x1p-70 && size < 0x1p127) ? 0.0 : 1.0;
+    const double of_small = square >= 0x1p-70 ? 0 : size;
+    return size < 0x1p127 ? of_small : 1;
   };
-  return row_sums(sums.binaryExpr(squares, is_spoilt)).sum() == 0;
+  return row_sums(sums.binaryExpr(squares, spoilt)).sum() == 0;
 }
 
 /// Empty if that precision has too little range.

@@ -13,7 +13,7 @@ namespace {
 constexpr double inexact = 0.7;
 
 /// Rows whose sums run side by side, since each step of one waits on the step before.
-constexpr Index abreast = 2;
+constexpr Index abreast = 4;
 
 /// A row's fp32 sums, and its mean by Welford's method.
 struct Fp32Sums {

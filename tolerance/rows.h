@@ -3,11 +3,10 @@
 #pragma once
 
 #include <opdiff/ops/path.h>
-#include <opdiff/reference/matrix.h>
+#include <opdiff/reference/arrays.h>
 #include <opdiff/tolerance/margins.h>
 
 #include <algorithm>
-#include <limits>
 
 namespace opdiff {
 
@@ -30,8 +29,9 @@ inline Eigen::Map<Matrix> in_rows(const Tensor& wide) {
   return {wide.as<double>(), wide.size() / length, length};
 }
 
-inline Matrix finite_part(const Matrix& values) {
-  return (values.abs() < std::numeric_limits<double>::infinity()).select(values, 0);
+template <class Expression>
+Matrix finite_part(const Expression& values) {
+  return evaluated(finite(values));
 }
 
 }  // namespace opdiff

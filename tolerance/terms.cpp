@@ -39,59 +39,33 @@ Sampled take_sample(const Reference& reference, const std::vector<Term>& terms,
 /// An emulation's errors in units of the scale, row by row. Elements whose scale is 0, or that are
 /// not finite, tell nothing about rounding.
 struct SampledErrors {
-  double squares = 0;
-  double peak = 0;
-  double count = 0;
+  double spread;
   Column gains;   ///< sum(error * ref)
   Column bounds;  ///< sum(scale * |ref|)
 
-  SampledErrors(const Matrix& values, const Matrix& reference, const Matrix& scale)
-      : gains(values.rows()), bounds(values.rows()) {
-    vectorised([&] {
-      for (Index i = 0; i < values.rows(); ++i)
-        add_row(i, &values(i, 0), &reference(i, 0), &scale(i, 0), values.cols());
-    });
+  SampledErrors(const Matrix& values, const Matrix& reference, const Matrix& scale) {
+    const Matrix relative = evaluated((values - reference).abs() / scale);
+    const auto where_it_counts = [&](const auto& expression) {
+      return relative.binaryExpr(expression, [](double ratio, double x) {
+        return ratio < std::numeric_limits<double>::infinity() ? x : 0;
+      });
+    };
+    const double count =
+        row_sums(where_it_counts(Matrix::Ones(values.rows(), values.cols()))).sum();
+    const double squares = row_sums(finite(relative).square()).sum();
+    const double peak = values.size() > 0 ? row_maxima(finite(relative)).maxCoeff() : 0;
+    spread = std::max(std::sqrt(squares / std::max(count, 1.0)), peak / margins::peak_to_rms);
+    gains = row_sums(where_it_counts((values - reference) * reference));
+    bounds = row_sums(where_it_counts(scale * reference.abs()));
   }
 
-  void add_row(Index row, const double* values, const double* reference, const double* scale,
-               Index length) {
-    double sum = 0;
-    double most = peak;
-    double live = 0;
-    double gain = 0;
-    double bound = 0;
-#pragma omp simd reduction(+ : sum, live, gain, bound) reduction(max : most)
-    for (Index j = 0; j < length; ++j) {
-      const double error = values[j] - reference[j];
-      const double relative = std::abs(error) / scale[j];
-      const bool counts = relative < std::numeric_limits<double>::infinity();
-      const double kept = counts ? relative : 0;
-      sum += kept * kept;
-      most = kept > most ? kept : most;
-      live += counts ? 1.0 : 0.0;
-      const double along = error * reference[j];
-      const double size = scale[j] * std::abs(reference[j]);
-      gain += counts ? along : 0;
-      bound += counts ? size : 0;
-    }
-    squares += sum;
-    peak = most;
-    count += live;
-    gains[row] = gain;
-    bounds[row] = bound;
-  }
-
-  [[nodiscard]] double spread() const {
-    return std::max(std::sqrt(squares / std::max(count, 1.0)), peak / margins::peak_to_rms);
-  }
-
-  [[nodiscard]] Coherence coherence(double spread) const {
+  [[nodiscard]] Coherence coherence(double unit) const {
     double sum = 0;
     double of_squares = 0;
     double rows = 0;
     for (Index i = 0; i < gains.size(); ++i) {
-      if (spread * bounds[i] == 0) continue;
-      const double share = gains[i] / (spread * bounds[i]);
+      if (unit * bounds[i] == 0) continue;
+      const double share = gains[i] / (unit * bounds[i]);
       sum += share;
       of_squares += share * share;
       ++rows;
@@ -108,7 +82,7 @@ Spread measure_spread(const Term& term, const Matrix& reference, const Matrix& s
   std::vector<SampledErrors> errors;
   errors.reserve(term.emulations.size());
   for (const Emulation& emulation : term.emulations) {
-    const double value = errors.emplace_back(emulation.values, reference, scale).spread();
+    const double value = errors.emplace_back(emulation.values, reference, scale).spread;
     if (value > spread.value) spread = {term.source, emulation.name, value};
   }
   for (std::size_t e = 0; e < errors.size(); ++e) {
@@ -205,7 +179,7 @@ Expectation expect_lazily(const TensorSpec& output, Reference reference, Index r
     model->terms[t].emulations.clear();
   }
   // A small one is looked at several times over.
-  if (expectation.row_count() <= 4 * expectation.rows_at_once()) std::ignore = expectation.whole();
+  if (expectation.row_count() <= 2 * expectation.rows_at_once()) std::ignore = expectation.whole();
   return expectation;
 }
 

@@ -3,6 +3,7 @@
 #include <opdiff/ops/attention.h>
 #include <opdiff/reference/attention.h>
 #include <opdiff/reference/exponential.h>
+#include <opdiff/reference/gemm.h>
 
 #include <atomic>
 #include <cmath>
@@ -123,6 +124,56 @@ TEST(AttentionReference, HoldsScoresForAFewQueriesAndSkipsMaskedKeys) {
            };
          });
   EXPECT_EQ(rows, 3000);
+}
+
+/// Small whole numbers, whose products and sums are exact in any order.
+Matrix integers(const Random& random, Index rows, Index columns) {
+  return to_matrix(draw_integers(random, {"x", DType::fp32, {rows, columns}}, 1));
+}
+
+TEST(Reference, ProductsAreExactOnAnyBlockAtEverySimdLevel) {
+  for (Index trial = 0; trial < 200; ++trial) {
+    const Limits limits(all_simd_levels()[trial % all_simd_levels().size()]);
+    const Random random = Random("product").stream(std::to_string(trial));
+    const Index m = 1 + random.below(0, 15);
+    const Index n = 1 + random.below(1, trial % 5 == 0 ? 600 : 80);
+    const Index k = 1 + random.below(2, trial % 7 == 0 ? 600 : 20);
+    const Index top = random.below(3, 3);
+    const Index left = random.below(4, 70);
+    const Matrix a = integers(random.stream("a"), m, k);
+    const Matrix b = integers(random.stream("b"), top + k + 1, left + n + random.below(5, 2));
+    const Matrix turned = b.transpose();
+    const Panels panels(random.sign(6) > 0 ? strided(b) : transposed(turned),
+                        random.sign(7) > 0 ? DType::fp64 : DType::fp32);
+    Matrix c = Matrix::Ones(m + 1, n + 1);
+    Matrix expected = c;
+    multiply_add(a, panels, c.topLeftCorner(m, n), top, left);
+    expected.topLeftCorner(m, n) +=
+        a.matrix().lazyProduct(b.block(top, left, k, n).matrix()).array();
+    ASSERT_TRUE((c == expected).all()) << m << " x " << n << " x " << k;
+  }
+}
+
+TEST(GemmReference, IsTheSameHoweverItIsCutIntoBlocks) {
+  for (const char* text : {"m=1 n=1100 k=700", "m=3 n=70 k=1100 trans_b=true", "m=300 n=2 k=1100",
+                           "m=270 n=280 k=300 trans_a=true", "m=2 n=600 k=600 scaling=rowwise",
+                           "m=40 n=260 k=700 scaling=block trans_b=true"}) {
+    const Case c = read_case(std::string("gemm path=fp8 alpha=2 beta=1 bias=true ") + text);
+    const Tensors given = find_operator(c.op).fixtures.inputs_of(c);
+    Tensors inputs;
+    for (const TensorSpec& spec : read<Gemm>(c).signature(c.path).inputs) {
+      Tensor laid_out = Tensor::empty(spec.dtype, spec.shape);
+      laid_out.strides = spec.strides();
+      copy_elements(given[spec.name], laid_out);
+      inputs.assign(spec.name, laid_out);
+    }
+    const GemmProducts products(read<Gemm>(c), inputs);
+    const Selection all = [](const Tensor& tensor, std::size_t) { return tensor; };
+    const Matrix at_once = products.terms(products.pieces()[0], all, all).result();
+    EXPECT_LT((to_matrix(gemm_reference(c, inputs)["c"]) - at_once).abs().maxCoeff(),
+              1e-13 * at_once.abs().maxCoeff())
+        << text;
+  }
 }
 
 TEST(Reference, ExponentialsAreLibmsAtEverySimdLevel) {
