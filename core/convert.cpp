@@ -210,7 +210,9 @@ void encode_all(const Conversion& conversion, const double* values, void* codes,
                 std::size_t count) {
   const Grid grid(conversion);
   auto* function = encode_as<std::uint8_t>;
-  const bool by_floats = grid.is_usual() && goes_by_floats(conversion.dtype);
+  // Where Highway only emulates vectors, it turns an infinity into the largest float.
+  const bool by_floats =
+      HWY_TARGET < HWY_EMU128 && grid.is_usual() && goes_by_floats(conversion.dtype);
   if (grid.format.bytes == 2)
     function = by_floats ? encode_floats<std::uint16_t> : encode_as<std::uint16_t>;
   if (grid.format.bytes == 4)

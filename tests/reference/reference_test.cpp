@@ -156,7 +156,7 @@ TEST(Reference, ProductsAreExactOnAnyBlockAtEverySimdLevel) {
 
 TEST(GemmReference, IsTheSameHoweverItIsCutIntoBlocks) {
   for (const char* text : {"m=1 n=1100 k=700", "m=3 n=70 k=1100 trans_b=true", "m=300 n=2 k=1100",
-                           "m=270 n=280 k=300 trans_a=true", "m=2 n=600 k=600 scaling=rowwise",
+                           "m=270 n=280 k=300 trans_a=true", "m=2 n=600 k=600 scaling=row",
                            "m=40 n=260 k=700 scaling=block trans_b=true"}) {
     const Case c = read_case(std::string("gemm path=fp8 alpha=2 beta=1 bias=true ") + text);
     const Tensors given = find_operator(c.op).fixtures.inputs_of(c);

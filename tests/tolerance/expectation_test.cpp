@@ -22,7 +22,7 @@ TEST(Expectation, InPiecesItJudgesEveryElementAsItDoesWhole) {
   for (const char* text :
        {"softmax path=bf16-eager rows=131 n=1001", "layernorm path=fp16 rows=131 n=1001",
         "rmsnorm path=bf16 rows=7 n=20001 residual=true", "glu path=bf16-approx rows=9001 n=13",
-        "rope path=bf16 tokens=401 heads=3 dim=96 rotary_dim=32 kv_heads=2",
+        "rope path=bf16 tokens=401 heads=3 dim=96 pairing=half rotary_dim=32 kv_heads=2",
         "gemm path=bf16 m=301 n=299 k=40 bias=true",
         "attention path=fp16 batch=1 heads=3 q_len=500 kv_len=70 dim=72"}) {
     SCOPED_TRACE(text);
