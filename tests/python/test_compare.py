@@ -1,6 +1,7 @@
 """opdiff.compare: sound rewrites of an operator pass, and faults fail."""
 
 import copy
+import ctypes
 import functools
 import os
 
@@ -366,3 +367,34 @@ def test_what_goes_wrong_in_a_call_is_told_apart():
         opdiff.compare(torch.tanh, lambda x: 1 / 0, x)
     with pytest.raises(opdiff.UsageError, match="returns nothing"):
         opdiff.compare(torch.tanh, lambda x: None, x)
+
+
+def test_torchs_own_threads_do_not_flush_the_reference():
+    openmp = ctypes.CDLL("libgomp.so.1")
+
+    def on_each_thread(flush):
+        action = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: torch.set_flush_denormal(flush))
+        openmp.GOMP_parallel(action, None, 2, 0)
+
+    x = (1 + torch.rand(768, 96)) * 2.0**-130
+    right = x * 2.0**100
+    seen = []
+
+    def reference(x):
+        seen.append(bool((x * 2.0**100).count_nonzero() == x.numel()))
+        return x * 2.0**100
+
+    def candidate(x):
+        on_each_thread(True)
+        return right.clone()
+
+    count = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert opdiff.compare(candidate, reference, x)
+        assert torch.get_num_threads() == 2
+        assert (x * 2.0**100).count_nonzero() < x.numel()
+    finally:
+        on_each_thread(False)
+        torch.set_num_threads(count)
+    assert set(seen) == {True}

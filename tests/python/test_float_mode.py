@@ -6,6 +6,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -73,40 +74,10 @@ def test_a_checked_function_gets_the_callers_mode():
 
 
 def test_a_candidate_that_flushes_fails_against_the_same_reference():
+    inputs = A[:8].numpy(), B[:, :8].numpy()
     with unusual():
-        assert opdiff.compare(torch.matmul, torch.matmul, (A, B)).verdict == "failed"
-        assert opdiff.compare(lambda a, b: C.clone(), torch.matmul, (A, B))
-
-
-def test_torchs_own_threads_do_not_flush_a_reference():
-    openmp = ctypes.CDLL("libgomp.so.1")
-
-    def on_each_thread(flush):
-        action = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: torch.set_flush_denormal(flush))
-        openmp.GOMP_parallel(action, None, 2, 0)
-
-    x = A.repeat(8, 1)
-    right = x * 2.0**100
-    seen = []
-
-    def reference(x):
-        seen.append(bool((x * 2.0**100).count_nonzero() == x.numel()))
-        return x * 2.0**100
-
-    def candidate(x):
-        on_each_thread(True)
-        return right.clone()
-
-    count = torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        assert opdiff.compare(candidate, reference, x)
-        assert torch.get_num_threads() == 2
-        assert (x * 2.0**100).count_nonzero() < x.numel()
-    finally:
-        on_each_thread(False)
-        torch.set_num_threads(count)
-    assert set(seen) == {True}
+        assert opdiff.compare(np.matmul, np.matmul, inputs).verdict == "failed"
+        assert opdiff.compare(lambda a, b: C[:8, :8].numpy().copy(), np.matmul, inputs)
 
 
 PLUGIN = r"""
