@@ -1,5 +1,6 @@
 """opdiff's buffers as torch tensors or NumPy arrays, and back. On the host nothing is copied."""
 
+import functools
 import sys
 from typing import Any
 
@@ -33,6 +34,9 @@ def own_name(dtype: object) -> str | None:
     return _OWN_NAMES.get(name.removeprefix("torch."))
 
 
+_name_of_dtype = functools.cache(own_name)
+
+
 def is_torch(value: object) -> bool:
     """Whether it is a torch tensor. torch is not imported to find out."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
@@ -58,13 +62,17 @@ def to_buffer(value: Any) -> Buffer | str:
     """The tensor, once its device has finished; or what the value is, if opdiff cannot read it."""
     if not is_tensor(value):
         return "None" if value is None else f"a {type(value).__name__}"
-    name = own_name(value.dtype)
+    name = _name_of_dtype(value.dtype)
     if name is None:
         return f"a tensor of dtype {value.dtype}"
     if is_torch(value):
-        synchronize(value.device)
+        torch = sys.modules["torch"]
+        if not value.is_cpu:
+            synchronize(value.device)
         tensor = value.detach().cpu().resolve_neg()
-        return wrap(tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.itemsize}")), name)
+        bits = tensor.view(getattr(torch, f"int{8 * tensor.itemsize}"))
+        # A subclass may have its own way to export itself; for the rest, that is slow.
+        return wrap(torch.to_dlpack(bits) if type(bits) is torch.Tensor else bits, name)
     import numpy as np
 
     array = np.asarray(value)
@@ -120,6 +128,7 @@ class Torch:
 
         self._torch: Any = torch
         self.device = device
+        self._is_host = device == torch.device("cpu")
         self._memory: dict[int, tuple[Any, Any, list[tuple[int, int]]]] = {}
 
     def dtype(self, name: str) -> Any:
@@ -127,8 +136,9 @@ class Torch:
 
     def tensor(self, buffer: Buffer) -> Any:
         if buffer.address not in self._memory:
-            host = self._torch.from_dlpack(buffer.memory())
-            self._memory[buffer.address] = host, self._copy(host, buffer.extents), buffer.extents
+            host = self._torch.from_dlpack(buffer.memory().__dlpack__())
+            there = host if self._is_host else self._copy(host, buffer.extents)
+            self._memory[buffer.address] = host, there, buffer.extents
         memory = self._memory[buffer.address][1].view(self.dtype(buffer.dtype))
         return memory.as_strided(buffer.shape, buffer.strides, buffer.offset)
 
@@ -147,6 +157,8 @@ class Torch:
         tensor.detach().copy_(source)
 
     def finish(self) -> None:
+        if self._is_host:
+            return
         synchronize(self.device)
         for host, there, extents in self._memory.values():
             for start, end in extents if there is not host else []:
