@@ -20,6 +20,7 @@
 #include <map>
 #include <span>
 #include <tuple>
+#include <utility>
 
 namespace opdiff {
 namespace {
@@ -79,7 +80,7 @@ std::vector<std::optional<Evidence>> run_batch(const SectionPlan& plan, std::spa
   std::vector<std::unique_ptr<Trial>> trials(count);
   parallel_for(count, [&](Index i) { trials[i] = prepare(i); });
   for (const auto& trial : trials) trial->call_kernel();
-  parallel_for(count, [&](Index i) { judge(i, *trials[i]); });
+  parallel_for(count, [&](Index i) { judge(i, *std::exchange(trials[i], nullptr)); });
   return evidence;
 }
 

@@ -14,6 +14,7 @@
 #include <atomic>
 #include <cstring>
 #include <functional>
+#include <mutex>
 #include <numeric>
 #include <span>
 
@@ -28,6 +29,16 @@ constexpr Index shared_piece = 1 << 21;
 /// The caller may hold a lock, so its thread must take on no other work while it waits.
 void share(Index size, Index piece, const std::function<void(Index, Index)>& body) {
   tbb::this_task_arena::isolate([&] { parallel_ranges(size, piece, body); });
+}
+
+/// glibc gives freed memory back at once, to be faulted in again for the next case, until it has
+/// seen a large block freed. From then on it keeps up to twice that size.
+void keep_some_freed_memory() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    void* volatile block = ::operator new(std::size_t{1} << 24);
+    ::operator delete(block);
+  });
 }
 
 /// One loop of a copy, with its strides.
@@ -162,6 +173,7 @@ Storage::Storage(std::size_t size)
     : block_(::operator new(size + alignment), [](void* block) { ::operator delete(block); }),
       size_(size),
       extents_{{0, size}} {
+  keep_some_freed_memory();
   void* start = block_.get();
   std::size_t space = size + alignment;
   data_ = static_cast<std::byte*>(std::align(alignment, size, start, space));
