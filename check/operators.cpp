@@ -32,7 +32,7 @@ const std::vector<Operator>& all_operators() {
        nullptr, nullptr, attention_screen},
       {define<Softmax>(), softmax_fixtures(), softmax_reference, softmax_expectations},
       {define<RmsNorm>(), rmsnorm_fixtures(), rmsnorm_reference, rmsnorm_expectations},
-      {define<LayerNorm>(), layernorm_fixtures(), layernorm_reference, layernorm_expectations},
+      {define<LayerNorm>(), layernorm_fixtures(), layernorm_reference, layernorm_expectations, nullptr, nullptr, layernorm_screen},
       {define<Glu>(), glu_fixtures(), glu_reference, glu_expectations},
       {define<Quantize>(), quantize_fixtures(), quantize_reference, nullptr, rule_on_quantize},
       {define<ScaleLayout>(), scale_layout_fixtures(), scale_layout_reference, nullptr,

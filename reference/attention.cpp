@@ -137,7 +137,7 @@ Tensors attend(const AttentionCall& call, const HeadObserver& observer, DType pr
   auto lse = as_matrix(results["lse"]);
   for (Index row = 0; row < lse.rows(); ++row) lse.row(row) = call.sinks[row % attention.heads];
 
-  parallel_for(attention.batch * attention.kv_heads(), [&](Index index) {
+  const auto attend_head = [&](Index index) {
     const Sequence& sequence = call.sequences[index / attention.kv_heads()];
     const Index kv_head = index % attention.kv_heads();
     if (sequence.q_len == 0 || sequence.kv_len == 0) return;
@@ -147,6 +147,11 @@ Tensors attend(const AttentionCall& call, const HeadObserver& observer, DType pr
       attend_tile(call, keys, (kv_head * attention.kv_groups) + (job / tiles),
                   job % tiles * tile_queries, results);
     });
+  };
+  // Small heads are not worth waking a thread for.
+  parallel_ranges(attention.batch * attention.kv_heads(),
+                  ceil_div(ceil_div(1 << 13, attention.q_len), attention.kv_len), [&](Index first, Index count) {
+    for (Index index = first; index < first + count; ++index) attend_head(index);
   });
   return results;
 }

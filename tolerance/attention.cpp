@@ -382,9 +382,7 @@ Expectations attention_expectations(const Case& c, const Tensors& inputs) {
 // scale, and no emulation.
 Expectations attention_screen(const Case& c, const Tensors& inputs) {
   const auto attention = read<Attention>(c);
-  const bool is_plain = size_of(c.path.storage) == 2 && attention.scaling == Scaling::none &&
-                        c.path.shortcuts == std::vector{Shortcut::intermediates};
-  if (!is_plain) return {};
+  if (!is_plain_16_bit(c.path) || attention.scaling != Scaling::none) return {};
   const AttentionCall call(attention, inputs);
   const auto sizes =
       std::make_shared<Sizes>(element_count(call.row_shape()), attention.value_dim());

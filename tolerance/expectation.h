@@ -42,7 +42,7 @@ class Expectation {
 
   [[nodiscard]] Index row_count() const { return element_count(shape) / row_length; }
   /// The rows to work on at once, so that they stay in the cache.
-  [[nodiscard]] Index rows_at_once() const { return ceil_div(16384, row_length); }
+  [[nodiscard]] Index rows_at_once() const { return ceil_div(getenv("TILE")?atoi(getenv("TILE")):16384, row_length); }
 
   /// As [count, row_length].
   [[nodiscard]] ExpectedRows rows(Index first, Index count) const;

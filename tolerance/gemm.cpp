@@ -24,14 +24,14 @@ enum Part : std::uint8_t {
 /// The reference and those parts, each in the result's shape. A part may have any sign.
 struct Sizes {
   Tensor reference;
-  std::array<std::optional<Tensor>, 3> parts;  ///< an absent one is 0
+  std::array<Tensor, 3> parts;  ///< one with no data is 0
 };
 
 /// The sum of some parts, and no less than `least`.
 Scale scale_of(const Sizes& sizes, const std::vector<Part>& parts, double least = 0) {
   std::vector<Tensor> present;
   for (const Part part : parts) {
-    if (const std::optional<Tensor>& tensor = sizes.parts[part]) present.push_back(*tensor);
+    if (sizes.parts[part].data != nullptr) present.push_back(sizes.parts[part]);
   }
   return [=](const Rows& rows) {
     Matrix scale = evaluated(rows.of(as_matrix(present[0])).abs());
@@ -43,10 +43,12 @@ Scale scale_of(const Sizes& sizes, const std::vector<Part>& parts, double least 
 }
 
 /// A tensor core aligns its terms as if a subnormal operand were the smallest normal one.
-void square(DType dtype, OperandSlice& slice) {
-  const auto sizes = floored(format_of(dtype).smallest_normal(), slice.values.abs());
-  if (slice.scales.size() > 0) set(slice.scales, slice.scales.square());
-  set(slice.values, sizes.square());
+void square_both(const Gemm& gemm, const Path& path, OperandSlice& a, OperandSlice& b) {
+  for (const auto& [slice, dtype] : {std::pair(&a, gemm.a_dtype), {&b, gemm.b_dtype}}) {
+    const double least = format_of(dtype.value_or(path.operand)).smallest_normal();
+    set(slice->values, floored(least, slice->values.abs()).square());
+    if (slice->scales.size() > 0) set(slice->scales, slice->scales.square());
+  }
 }
 
 /// Whether fp32's range has spoilt none of them.
@@ -59,6 +61,14 @@ bool are_in_range(const MatrixView& sums, const MatrixView& squares) {
   return row_sums(sums.binaryExpr(squares, spoilt)).sum() == 0;
 }
 
+/// A screen may be tighter than need be. Where fp32 sums are the only source of error, sound kernels
+/// have room to spare, so it takes the squares of one slice in this many.
+Index slices_per_square(const Path& path) {
+  const bool is_all_wide = operand_roundings(path).empty() && narrow_sums(path).sums.empty() &&
+                           !path.admits(Shortcut::eager_steps);
+  return is_all_wide ? 4 : 1;
+}
+
 /// Empty if that precision has too little range.
 std::optional<Sizes> measure_sizes(const Gemm& gemm, const Path& path, const GemmProducts& products,
                                    const Shape& shape, DType precision) {
@@ -68,16 +78,18 @@ std::optional<Sizes> measure_sizes(const Gemm& gemm, const Path& path, const Gem
   Sizes sizes{reference, {roots_of_squares, sums}};
   if (products.has_addends()) sizes.parts[of_addends] = products.blank_result(shape);
   std::atomic<bool> is_spoilt = false;
+  const Index every = precision == DType::fp64 ? 1 : slices_per_square(gemm.arithmetic(path));
   products.for_each_block([&](const GemmBlock& block) {
     if (is_spoilt) return;
     auto results = block.in(reference);
     auto squares = block.in(roots_of_squares);
     results.setZero();
     squares.setZero();
+    Index slice = 0;
     products.for_each_slice(block, [&](OperandSlice& a, OperandSlice& b) {
       add_product(a, b, precision, results);
-      square(gemm.a_dtype.value_or(path.operand), a);
-      square(gemm.b_dtype.value_or(path.operand), b);
+      if (slice++ % every != 0) return;
+      square_both(gemm, path, a, b);
       add_product(a, b, precision, squares);
     });
     const GemmEpilogue epilogue = products.epilogue(block);
@@ -85,9 +97,9 @@ std::optional<Sizes> measure_sizes(const Gemm& gemm, const Path& path, const Gem
         !(std::abs(epilogue.factor) <= 0x1p24 && are_in_range(results, squares)))
       is_spoilt = true;
     set(squares, epilogue.factor * roots(squares));
-    if (const std::optional<Tensor>& addends = sizes.parts[of_addends]) {
+    if (products.has_addends()) {
       set(block.in(sums), epilogue.factor * results);
-      set(block.in(*addends), epilogue.previous.abs().rowwise() + epilogue.bias.row(0).abs());
+      set(block.in(sizes.parts[of_addends]), epilogue.previous.abs().rowwise() + epilogue.bias.row(0).abs());
     }
     finish_block(epilogue, results);
   });
@@ -283,9 +295,21 @@ Expectations expectations_in(DType precision, const Gemm& gemm, const Path& path
   });
   const Sample sample = stack(blocks, [](const Block& block) { return block.elements; });
   if (precision != DType::fp64) {
-    // The emulations are always measured against fp64.
+    // The emulations are measured against the real values, as they are with no screen.
     const Matrix exact = stack(blocks, [](const Block& block) { return block.terms.result(); });
-    for (Index i = 0; i < sample.size(); ++i) sizes.reference.as<double>()[sample(i)] = exact(i);
+    const Matrix of_squares = stack(blocks, [&](const Block& block) -> Matrix {
+      const GemmTerms& terms = block.terms;
+      OperandSlice a{terms.a};
+      OperandSlice b{terms.b};
+      square_both(gemm, path, a, b);
+      // A square takes its scale twice.
+      return terms.factor * multiply(terms.scaled_as_a(terms.scaled_as_a(a.values)),
+                                     terms.scaled_as_b(terms.scaled_as_b(b.values))).sqrt();
+    });
+    for (Index i = 0; i < sample.size(); ++i) {
+      sizes.reference.as<double>()[sample(i)] = exact(i);
+      as_matrix(sizes.parts[of_products])(sample(i)) = of_squares(i);
+    }
   }
   return {expect_lazily(output, rows_in(sizes.reference, gemm.n), gemm.n, sample,
                         list_terms(gemm, gemm.arithmetic(path), sizes, blocks))};

@@ -91,7 +91,11 @@ Column sum_scales(const Matrix& terms, const Column& exact, const std::vector<Fp
 
 /// The same function, but for having been run on all of the rows already.
 Scale computed(const Scale& function, Index rows) {
-  return [all = function({0, rows})](const Rows& some) -> Matrix { return some.of(all); };
+  return [all = function({0, rows})](const Rows& some) {
+    Matrix copy(some.count, all.cols());
+    std::copy_n(&all(some.first, 0), copy.size(), copy.data());
+    return copy;
+  };
 }
 
 }  // namespace
@@ -132,7 +136,7 @@ Expectation expect_rows_lazily(const TensorSpec& output, Reference reference,
     }
   }
   for (std::size_t t = 0; t < terms.size(); ++t) {
-    if (terms[t].width == Term::Width::fp32) continue;
+    if (terms[t].width == Term::Width::fp32 || terms[t].emulations.empty()) continue;
     sampled[t].on_rows = [emulations = std::move(terms[t].emulations)](const Rows& some) {
       std::vector<Matrix> results;
       results.reserve(emulations.size());

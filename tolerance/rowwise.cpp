@@ -125,16 +125,19 @@ RowTerm rounded_values(const SharedNorm& norm, DType dtype) {
 }
 
 Expectations norm_expectations(const Norm& settings, const Path& path, const Signature& signature,
-                               const Tensors& inputs) {
+                               const Tensors& inputs, bool is_screen = false) {
   const SharedNorm norm = std::make_shared<const NormRows>(NormCall(settings, inputs));
   std::vector<RowTerm> terms = {
-      wide_term(std::bind_front(norm_scale, norm, true, 0),
+      wide_term(std::bind_front(norm_scale, norm, !is_screen, 0),
                 {{"serial fp32 sums", std::bind_front(stepwise_norm, norm, DType::fp32)}})};
   if (path.rounds(Shortcut::intermediates)) terms.push_back(rounded_values(norm, path.storage));
   if (path.rounds(Shortcut::eager_steps)) {
     terms.push_back(eager_term(
         path, std::bind_front(norm_scale, norm, false, format_of(path.storage).smallest_normal()),
         std::bind_front(stepwise_norm, norm, path.storage)));
+  }
+  for (RowTerm& term : terms) {
+    if (is_screen) term.emulations.clear();
   }
 
   const auto result = [norm](const Rows& rows) {
@@ -202,6 +205,12 @@ Expectations rmsnorm_expectations(const Case& c, const Tensors& inputs) {
 Expectations layernorm_expectations(const Case& c, const Tensors& inputs) {
   const auto norm = read<LayerNorm>(c);
   return norm_expectations(norm, c.path, norm.signature(c.path), inputs);
+}
+
+Expectations layernorm_screen(const Case& c, const Tensors& inputs) {
+  if (!is_plain_16_bit(c.path)) return {};
+  const auto norm = read<LayerNorm>(c);
+  return norm_expectations(norm, c.path, norm.signature(c.path), inputs, true);
 }
 
 Expectations glu_expectations(const Case& c, const Tensors& inputs) {

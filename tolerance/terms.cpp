@@ -158,6 +158,10 @@ double rounding_floor(double epsilon, double count) {
   return margins::one_rounding * epsilon * std::sqrt(count);
 }
 
+bool is_plain_16_bit(const Path& path) {
+  return size_of(path.storage) == 2 && path.shortcuts == std::vector{Shortcut::intermediates};
+}
+
 Reference rows_in(const Tensor& reference, Index row_length) {
   return [=](const Rows& rows) -> Matrix {
     Matrix some(rows.count, row_length);

@@ -4,6 +4,7 @@
 #include <opdiff/ops/signature.h>
 #include <opdiff/reference/arrays.h>
 #include <opdiff/tolerance/expectation.h>
+#include <opdiff/ops/path.h>
 
 #include <functional>
 
@@ -53,6 +54,9 @@ using Sample = Eigen::Array<Index, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMaj
 
 /// The floor for `count` independent roundings at that epsilon.
 double rounding_floor(double epsilon, double count = 1);
+
+/// On such a path, sound kernels stay well within the floor of its one narrow term.
+bool is_plain_16_bit(const Path& path);
 
 /// A scale stops shrinking where the rounded value turns subnormal. An exact 0 stays.
 template <class Expression>
