@@ -187,7 +187,8 @@ void decode_floats(const void* codes, double* values, std::size_t count) {
     using D = decltype(d);
     const hn::Rebind<float, D> floats;
     // The processor's own foresight ends with each page.
-    if (i % 32 == 0) __builtin_prefetch(static_cast<const Code*>(codes) + std::min(i + 1024, count - 1));
+    if (i % 32 == 0)
+      __builtin_prefetch(static_cast<const Code*>(codes) + std::min(i + 1024, count - 1));
     const auto stored = hn::LoadU(hn::Rebind<Code, D>(), static_cast<const Code*>(codes) + i);
     if constexpr (std::is_same_v<Code, float>) {
       hn::StoreU(hn::PromoteTo(d, stored), d, values + i);

@@ -150,9 +150,10 @@ Tensors attend(const AttentionCall& call, const HeadObserver& observer, DType pr
   };
   // Small heads are not worth waking a thread for.
   parallel_ranges(attention.batch * attention.kv_heads(),
-                  ceil_div(ceil_div(1 << 13, attention.q_len), attention.kv_len), [&](Index first, Index count) {
-    for (Index index = first; index < first + count; ++index) attend_head(index);
-  });
+                  ceil_div(ceil_div(1 << 13, attention.q_len), attention.kv_len),
+                  [&](Index first, Index count) {
+                    for (Index index = first; index < first + count; ++index) attend_head(index);
+                  });
   return results;
 }
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "opdiff/tolerance/compare.cpp"
@@ -20,37 +21,51 @@ HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
 namespace {
 
-/// Gives NaN wherever the output or the reference is not finite, and says whether it did.
-bool finite_ratios(const Format& format, Index count, const double* output, const double* reference,
+/// The error beyond half an ulp of the output; NaN wherever that or the reference is not finite.
+template <class D>
+HWY_INLINE hn::Vec<D> excess(D d, double smallest, double epsilon, hn::Vec<D> out,
+                             hn::Vec<D> error) {
+  const auto half_ulp = hn::Max(binade(d, out), hn::Set(d, smallest)) * hn::Set(d, epsilon / 2);
+  return hn::IfThenElse(hn::IsFinite(error), hn::Abs(error) - half_ulp,
+                        hn::Set(d, std::numeric_limits<double>::quiet_NaN()));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> ratio_of(D d, hn::Vec<D> beyond, hn::Vec<D> allowance) {
+  return hn::IfThenZeroElse(beyond <= hn::Zero(d), beyond / allowance);
+}
+
+void finite_ratios(const Format& format, Index count, const double* output, const double* reference,
                    const double* allowance, double* ratios) {
   const double smallest = format.smallest_normal();
-  const double half_epsilon = format.epsilon() / 2;
-  const auto [sum] = sum_lanes<1>(count, [&](auto d, std::size_t i, const auto& add) HWY_ATTR {
+  const double epsilon = format.epsilon();
+  for_lanes(count, [&](auto d, std::size_t i) HWY_ATTR {
     const auto out = hn::LoadU(d, output + i);
-    const auto error = hn::Abs(out - hn::LoadU(d, reference + i));
-    const auto half_ulp = hn::Max(binade(d, out), hn::Set(d, smallest)) * hn::Set(d, half_epsilon);
-    const auto ratio =
-        hn::IfThenElseZero(error > half_ulp, (error - half_ulp) / hn::LoadU(d, allowance + i));
-    const auto nan = hn::Set(d, std::numeric_limits<double>::quiet_NaN());
-    const auto result = hn::IfThenElse(hn::IsFinite(error), ratio, nan);
-    hn::StoreU(result, d, ratios + i);
-    add(0, result);
+    const auto beyond = excess(d, smallest, epsilon, out, out - hn::LoadU(d, reference + i));
+    hn::StoreU(ratio_of(d, beyond, hn::LoadU(d, allowance + i)), d, ratios + i);
   });
-  return std::isnan(sum);
 }
 
 /// The sum of the squared ratios, how many elements have an allowance, and sum((out - ref) * ref).
 /// `peak` becomes the largest ratio, if that is more.
-std::array<double, 3> row_sums(Index count, const double* output, const double* reference,
-                               const double* allowance, const double* ratios, double& peak) {
-  return sum_lanes<3>(count, [&](auto d, std::size_t i, const auto& add) HWY_ATTR {
-    const auto ratio = hn::LoadU(d, ratios + i);
+std::array<double, 3> row_sums(const Format& format, Index count, const double* output,
+                               const double* reference, const double* allowance, double& peak) {
+  const double smallest = format.smallest_normal();
+  const double epsilon = format.epsilon();
+  double most = peak;
+  const auto sums = sum_lanes<3>(count, [&](auto d, std::size_t i, const auto& add) HWY_ATTR {
+    const auto out = hn::LoadU(d, output + i);
     const auto exact = hn::LoadU(d, reference + i);
-    if (!hn::AllFalse(d, ratio > hn::Set(d, peak))) peak = hn::GetLane(hn::MaxOfLanes(d, ratio));
+    const auto allowed = hn::LoadU(d, allowance + i);
+    const auto ratio = ratio_of(d, excess(d, smallest, epsilon, out, out - exact), allowed);
+    if (!hn::AllFalse(d, ratio > hn::Set(d, most)))
+      most = hn::GetLane(hn::MaxOfLanes(d, hn::IfThenZeroElse(hn::IsNaN(ratio), ratio)));
     add(0, ratio * ratio);
-    add(1, hn::IfThenElseZero(hn::LoadU(d, allowance + i) > hn::Zero(d), hn::Set(d, 1)));
-    add(2, (hn::LoadU(d, output + i) - exact) * exact);
+    add(1, hn::IfThenElseZero(allowed > hn::Zero(d), hn::Set(d, 1)));
+    add(2, (out - exact) * exact);
   });
+  peak = most;
+  return sums;
 }
 
 }  // namespace
@@ -88,13 +103,31 @@ double non_finite_ratio(const Expectation& expectation, double out, double refer
 /// gains.
 void judge_elements(const Expectation& expectation, const double* reference,
                     const double* allowance, Index count, double* output, double* ratios) {
-  const bool has_nan = HWY_DYNAMIC_DISPATCH(finite_ratios)(format_of(expectation.dtype), count,
-                                                           output, reference, allowance, ratios);
-  for (Index i = 0; i < count && has_nan; ++i) {
+  HWY_DYNAMIC_DISPATCH(finite_ratios)(format_of(expectation.dtype), count, output, reference,
+                                      allowance, ratios);
+  for (Index i = 0; i < count; ++i) {
     if (!std::isnan(ratios[i])) continue;
     ratios[i] = non_finite_ratio(expectation, output[i], reference[i], allowance[i]);
     output[i] = reference[i];
   }
+}
+
+/// As `row_sums`, for any values.
+std::array<double, 3> judge_row(const Expectation& expectation, const double* reference,
+                                const double* allowance, double* output, double& peak) {
+  const Index length = expectation.row_length;
+  const auto take_sums = [&] {
+    return HWY_DYNAMIC_DISPATCH(row_sums)(format_of(expectation.dtype), length, output, reference,
+                                          allowance, peak);
+  };
+  std::array<double, 3> sums = take_sums();
+  if (!std::isnan(sums[0])) return sums;
+  std::vector<double> ratios(length);
+  judge_elements(expectation, reference, allowance, length, output, ratios.data());
+  sums = take_sums();
+  sums[0] = std::inner_product(ratios.begin(), ratios.end(), ratios.begin(), 0.0);
+  peak = std::max(peak, std::ranges::max(ratios));
+  return sums;
 }
 
 /// Of the last elements of those rows, as many as the output has.
@@ -165,7 +198,7 @@ Measurement measure(const Expectation& expectation, const Tensor& output) {
   const Tensor elements = contiguous(output);
   const Index rows = expectation.row_count();
   const Index length = expectation.row_length;
-  const Index rows_at_once = expectation.rows_at_once();
+  const Index rows_at_once = expectation.rows_at_once;
   std::vector<Totals> pieces(ceil_div(rows, rows_at_once));
   std::vector<RowGain> due(rows);
   std::vector<double> gains(rows);
@@ -175,16 +208,14 @@ Measurement measure(const Expectation& expectation, const Tensor& output) {
     const auto* reference = expected.reference.as<const double>();
     const auto* allowance = expected.allowance.as<const double>();
     const Index count = row_count * length;
-    const Storage scratch(2 * count * sizeof(double));
+    const Storage scratch(count * sizeof(double));
     auto* values = reinterpret_cast<double*>(scratch.data());
-    double* ratios = values + count;
     decode(elements.dtype, elements.data + (first_row * length * size_of(elements.dtype)), values,
            count);
-    judge_elements(expectation, reference, allowance, count, values, ratios);
     Totals totals;
     for (Index row = first_row, i = 0; i < count; ++row, i += length) {
-      const auto [squares, live, gain] = HWY_DYNAMIC_DISPATCH(row_sums)(
-          length, values + i, reference + i, allowance + i, ratios + i, totals.peak);
+      const auto [squares, live, gain] =
+          judge_row(expectation, reference + i, allowance + i, values + i, totals.peak);
       totals.squares += squares;
       totals.live += static_cast<Index>(live);
       due[row] = expected.gains[row - first_row];

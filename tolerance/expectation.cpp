@@ -22,6 +22,7 @@ Expectation::Expectation(const TensorSpec& output, Index length, Source source)
       dtype(output.dtype),
       shape(output.shape),
       row_length(length),
+      rows_at_once(ceil_div(8192, length)),
       source_(std::move(source)) {}
 
 ExpectedRows Expectation::rows(Index first, Index count) const {
@@ -40,7 +41,7 @@ const ExpectedRows& Expectation::whole() const {
   if (!source_) return whole_;
   whole_ = {Tensor::empty(DType::fp64, shape), Tensor::empty(DType::fp64, shape),
             std::vector<RowGain>(row_count())};
-  parallel_ranges(row_count(), rows_at_once(), [&](Index first, Index count) {
+  parallel_ranges(row_count(), rows_at_once, [&](Index first, Index count) {
     ExpectedRows some{rows_in(whole_.reference, first, count, row_length),
                       rows_in(whole_.allowance, first, count, row_length),
                       std::vector<RowGain>(count)};

@@ -41,8 +41,6 @@ class Expectation {
   Expectation(const TensorSpec& output, Index length, Source source);
 
   [[nodiscard]] Index row_count() const { return element_count(shape) / row_length; }
-  /// The rows to work on at once, so that they stay in the cache.
-  [[nodiscard]] Index rows_at_once() const { return ceil_div(getenv("TILE")?atoi(getenv("TILE")):16384, row_length); }
 
   /// As [count, row_length].
   [[nodiscard]] ExpectedRows rows(Index first, Index count) const;
@@ -55,6 +53,7 @@ class Expectation {
   DType dtype;
   Shape shape;
   Index row_length;
+  Index rows_at_once;  ///< so few that the work on them stays in the cache
   std::vector<Spread> spreads;
   bool either_infinity = false;  ///< whether the sign of an infinite result is free
 

@@ -16,14 +16,21 @@ HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
 namespace {
 
+/// Below this, flushing fp32's subnormals to zero, as sound kernels may, outweighs rounding.
+constexpr double least_wide_scale = 0x1p-102;
+
 std::array<double, 7> gain_sums(const Format& format, double narrow_reach, Index length,
                                 const RowArrays row) {
   const double smallest = format.smallest_normal();
   const double epsilon = format.epsilon();
   return sum_lanes<7>(length, [&](auto d, std::size_t i, const auto& add) HWY_ATTR {
+    const auto least = hn::Set(d, least_wide_scale);
     const auto exact = hn::LoadU(d, row.reference + i);
-    const auto of_wide = hn::LoadU(d, row.wide + i);
-    const auto of_narrow = hn::Sqrt(hn::LoadU(d, row.narrow + i));
+    const auto wide_scale = hn::LoadU(d, row.wide + i);
+    const auto of_wide =
+        hn::Set(d, row.wide_factor) *
+        hn::IfThenElse(hn::And(wide_scale > hn::Zero(d), wide_scale < least), least, wide_scale);
+    const auto of_narrow = hn::Set(d, row.narrow_factor) * hn::LoadU(d, row.narrow + i);
     hn::StoreU(of_wide + (hn::Set(d, margins::narrow) * of_narrow), d, row.allowance + i);
     const auto size = hn::Abs(exact);
     const auto ulp = hn::Max(binade(d, size), hn::Set(d, smallest)) * hn::Set(d, epsilon);

@@ -14,8 +14,10 @@ struct Coherence {
 struct RowArrays {
   const double* reference;
   const double* rounded;
-  const double* wide;    ///< the fp32 allowance
-  const double* narrow;  ///< the variance of the narrow errors
+  const double* wide;  ///< times its factor, the fp32 allowance
+  double wide_factor;
+  const double* narrow;  ///< times its factor, the rms of the narrow errors
+  double narrow_factor;
   double* allowance;
 };
 

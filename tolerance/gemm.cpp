@@ -61,8 +61,8 @@ bool are_in_range(const MatrixView& sums, const MatrixView& squares) {
   return row_sums(sums.binaryExpr(squares, spoilt)).sum() == 0;
 }
 
-/// A screen may be tighter than need be. Where fp32 sums are the only source of error, sound kernels
-/// have room to spare, so it takes the squares of one slice in this many.
+/// A screen may be tighter than need be. Where fp32 sums are the only source of error, sound
+/// kernels have room to spare, so it takes the squares of one slice in this many.
 Index slices_per_square(const Path& path) {
   const bool is_all_wide = operand_roundings(path).empty() && narrow_sums(path).sums.empty() &&
                            !path.admits(Shortcut::eager_steps);
@@ -99,7 +99,8 @@ std::optional<Sizes> measure_sizes(const Gemm& gemm, const Path& path, const Gem
     set(squares, epilogue.factor * roots(squares));
     if (products.has_addends()) {
       set(block.in(sums), epilogue.factor * results);
-      set(block.in(sizes.parts[of_addends]), epilogue.previous.abs().rowwise() + epilogue.bias.row(0).abs());
+      set(block.in(sizes.parts[of_addends]),
+          epilogue.previous.abs().rowwise() + epilogue.bias.row(0).abs());
     }
     finish_block(epilogue, results);
   });
@@ -304,7 +305,8 @@ Expectations expectations_in(DType precision, const Gemm& gemm, const Path& path
       square_both(gemm, path, a, b);
       // A square takes its scale twice.
       return terms.factor * multiply(terms.scaled_as_a(terms.scaled_as_a(a.values)),
-                                     terms.scaled_as_b(terms.scaled_as_b(b.values))).sqrt();
+                                     terms.scaled_as_b(terms.scaled_as_b(b.values)))
+                                .sqrt();
     });
     for (Index i = 0; i < sample.size(); ++i) {
       sizes.reference.as<double>()[sample(i)] = exact(i);

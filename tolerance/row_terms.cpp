@@ -155,6 +155,11 @@ Expectation expect_rows(const TensorSpec& output, const Tensor& reference,
   return expectation;
 }
 
+Expectation with_rows_abreast(Expectation expectation) {
+  expectation.rows_at_once = ceil_div(expectation.rows_at_once, abreast) * abreast;
+  return expectation;
+}
+
 Column serial_sums(const Matrix& terms) {
   const std::vector<Fp32Sums> all = fp32_sums<false>(terms);
   return Column::NullaryExpr(terms.rows(), [&](Index row) { return double{all[row].serial}; });

@@ -59,6 +59,9 @@ Expectation expect_rows_lazily(const TensorSpec& output, Reference reference,
 Expectation expect_rows(const TensorSpec& output, const Tensor& reference,
                         std::vector<RowTerm> terms);
 
+/// For one whose terms use the sums below, which are fastest on several rows at once.
+Expectation with_rows_abreast(Expectation expectation);
+
 /// Each row's sum, as a serial fp32 loop gives it.
 Column serial_sums(const Matrix& terms);
 /// The scale of an fp32 sum's error, by row. Serial sums differ from row to row, so it is at least

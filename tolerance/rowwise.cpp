@@ -143,7 +143,8 @@ Expectations norm_expectations(const Norm& settings, const Path& path, const Sig
   const auto result = [norm](const Rows& rows) {
     return evaluated(norm->call.finish(norm->steps(rows).normalised()));
   };
-  Expectations expectations = {expect_rows_lazily(signature.output("y"), result, std::move(terms))};
+  Expectations expectations = {
+      with_rows_abreast(expect_rows_lazily(signature.output("y"), result, std::move(terms)))};
   if (inputs.find("residual") != nullptr) {
     const auto sums = [norm](const Rows& rows) { return norm->call.input(rows.first, rows.count); };
     const auto size = [sums](const Rows& rows) { return evaluated(sums(rows).abs()); };
@@ -194,7 +195,8 @@ Expectations softmax_expectations(const Case& c, const Tensors& inputs) {
                      {},
                      true});
   }
-  return {expect_rows_lazily(softmax.signature(c.path).outputs[0], result, std::move(terms))};
+  return {with_rows_abreast(
+      expect_rows_lazily(softmax.signature(c.path).outputs[0], result, std::move(terms)))};
 }
 
 Expectations rmsnorm_expectations(const Case& c, const Tensors& inputs) {

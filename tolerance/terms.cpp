@@ -4,13 +4,11 @@
 #include <opdiff/tolerance/margins.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace opdiff {
 namespace {
-
-/// Below this, flushing fp32's subnormals to zero, as sound kernels may, outweighs rounding.
-constexpr double least_wide_scale = 0x1p-102;
 
 /// The reference and each term's scale, at the sampled elements.
 struct Sampled {
@@ -124,27 +122,30 @@ struct Model {
     Matrix ideal = reference(rows);
     std::copy_n(ideal.data(), ideal.size(), some.reference.as<double>());
     round_values({dtype}, ideal.data(), ideal.size());
-    Matrix wide;
-    Matrix narrow;  // variances
+    // Each is in units of its first term's spread, so that a lone term needs no pass of its own.
+    std::array<Matrix, 2> totals;
+    std::array<double, 2> units{};
     for (std::size_t t = 0; t < terms.size(); ++t) {
+      const auto width = static_cast<std::size_t>(terms[t].width);
       Matrix scale = terms[t].scale(rows);
-      const bool is_wide = terms[t].width == Term::Width::fp32;
-      if (is_wide) {
-        set(scale, margins::wide * spreads[t] * floored(least_wide_scale, scale));
+      Matrix& total = totals.at(width);
+      if (total.size() == 0) {
+        total = std::move(scale);
+        units.at(width) = spreads[t];
+      } else if (terms[t].width == Term::Width::fp32) {
+        set(total, total + spreads[t] / units[0] * scale);
       } else {
-        set(scale, (spreads[t] * scale).square());
+        set(total, roots(total.square() + (spreads[t] / units[1] * scale).square()));
       }
-      Matrix& total = is_wide ? wide : narrow;
-      if (total.size() > 0) set(scale, scale + total);
-      total = std::move(scale);
     }
-    for (Matrix* total : {&wide, &narrow}) {
-      if (total->size() == 0) total->setZero(ideal.rows(), ideal.cols());
+    for (Matrix& total : totals) {
+      if (total.size() == 0) total.setZero(ideal.rows(), ideal.cols());
     }
     for (Index i = 0, start = 0; i < rows.count; ++i, start += ideal.cols()) {
       some.gains[i] = model_row(format_of(dtype), coherence, ideal.cols(),
-                                {some.reference.as<double>() + start, &ideal(start), &wide(start),
-                                 &narrow(start), some.allowance.as<double>() + start});
+                                {some.reference.as<double>() + start, &ideal(start),
+                                 &totals[0](start), margins::wide * units[0], &totals[1](start),
+                                 units[1], some.allowance.as<double>() + start});
     }
     for (const Term& term : terms) {
       if (term.on_rows) admit_own_gains(dtype, term.on_rows(rows), some);
@@ -183,7 +184,7 @@ Expectation expect_lazily(const TensorSpec& output, Reference reference, Index r
     model->terms[t].emulations.clear();
   }
   // A small one is looked at several times over.
-  if (expectation.row_count() <= 2 * expectation.rows_at_once()) std::ignore = expectation.whole();
+  if (expectation.row_count() <= 4 * expectation.rows_at_once) std::ignore = expectation.whole();
   return expectation;
 }
 

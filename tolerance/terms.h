@@ -1,10 +1,10 @@
 // Turns an operator's sources of rounding error into an Expectation.
 #pragma once
 
+#include <opdiff/ops/path.h>
 #include <opdiff/ops/signature.h>
 #include <opdiff/reference/arrays.h>
 #include <opdiff/tolerance/expectation.h>
-#include <opdiff/ops/path.h>
 
 #include <functional>
 

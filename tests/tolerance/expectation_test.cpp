@@ -56,7 +56,7 @@ constexpr std::array screened_cases = {
     "gemm path=fp8 m=64 n=64 k=384 scaling=block",
     "attention path=bf16 batch=1 heads=2 q_len=70 kv_len=300 dim=32 causal=bottom_right",
     "attention path=fp16 batch=1 heads=2 q_len=50 kv_len=90 dim=32 sinks=true",
-"layernorm path=bf16 rows=40 n=300"};
+    "layernorm path=bf16 rows=40 n=300"};
 
 TEST(Screen, PassesSoundKernels) {
   for (const char* text : screened_cases) {
