@@ -76,6 +76,13 @@ std::string fitting_option(const Definition& definition, const Case& c,
   return "";
 }
 
+/// Results, and inputs of their shape, are read a few rows at a time. If their rows are not
+/// contiguous, one copy in tiles costs far less than that.
+Tensor along_rows(const Tensor& tensor) {
+  const bool is_crosswise = tensor.rank() > 1 && tensor.size() > 0 && tensor.strides.back() > 1;
+  return is_crosswise ? contiguous(tensor) : tensor;
+}
+
 /// Works out the case that some tensors are a call of.
 class Reading {
  public:
@@ -222,7 +229,8 @@ class Reading {
       throw UsageError(fmt::format("{} has dtype {}, but the path {} takes {}", spec.name,
                                    name_of(tensor.dtype), c.path.name, name_of(spec.dtype)));
     }
-    inputs.assign(spec.name, tensor);
+    const bool is_like_a_result = contains(signature.outputs, spec.sizes, &TensorSpec::sizes);
+    inputs.assign(spec.name, is_like_a_result ? along_rows(tensor) : tensor);
   }
 
   const Definition& definition_;
@@ -254,7 +262,7 @@ Judged judge_results(const Operator& op, const Statement& statement, const Given
     const Tensor like{nullptr, spec.dtype, spec.shape, spec.shape};
     if (const auto& given = results[i].tensor) {
       const Tensor tensor = in_usual_order(statement.layout, spec, *given);
-      outputs.assign(spec.name, taken_as(spec.dtype, tensor));
+      outputs.assign(spec.name, taken_as(spec.dtype, along_rows(tensor)));
       if (!misfit(spec.name, {tensor}, like)) continue;
     }
     // Said in the caller's own order of axes.
