@@ -65,7 +65,7 @@ HWY_FLATTEN void draw_uniform(std::uint64_t key, Index first, Index count, doubl
     for (; skipped == 0 && done + (vectors * batch) <= count; done += vectors * batch)
       philox<vectors>(key, (first + done) / 4, values + done);
     if (done == count) return;
-    std::array<double, 4 * HWY_MAX_BYTES / sizeof(double)> part;
+    std::array<double, HWY_MAX_BYTES / sizeof(double) * 4> part;
     philox<1>(key, (first + done) / 4, part.data());
     const Index taken = std::min(batch - skipped, count - done);
     std::copy_n(&part[skipped], taken, values + done);

@@ -2,6 +2,7 @@
 
 #include <opdiff/core/threads.h>
 #include <opdiff/core/values.h>
+#include <opdiff/reference/arrays.h>
 #include <opdiff/reference/rowwise.h>
 
 #include <fmt/format.h>
@@ -128,14 +129,17 @@ std::vector<CombinedSlot> combined_slots(const MoeCombine& combine, const Tensor
   const Matrix rows = rows_of(inputs["rows"], first_token, tokens);
   const Matrix weights = rows_of(inputs["weights"], first_token, tokens);
   const Tensor& x = inputs["x"];
-  std::vector<CombinedSlot> slots(combine.top_k,
-                                  {Matrix::Zero(tokens, combine.n), Column::Zero(tokens)});
+  std::vector<CombinedSlot> slots(combine.top_k);
+  for (CombinedSlot& slot : slots) slot = {Matrix(tokens, combine.n), Column::Zero(tokens)};
   for (Index token = 0; token < tokens; ++token) {
     for (Index j = 0; j < combine.top_k; ++j) {
       const auto row = static_cast<Index>(rows(token, j));
       if (row < -1 || row >= combine.slots)
         throw UsageError(fmt::format("x has {} rows, and rows names row {}", combine.slots, row));
-      if (row < 0) continue;
+      if (row < 0) {
+        slots[j].rows.row(token).setZero();
+        continue;
+      }
       read_values(x[row], slots[j].rows.row(token).data());
       slots[j].weights[token] = weights(token, j) * combine.scale;
     }
@@ -150,7 +154,7 @@ Tensors moe_combine_reference(const Case& c, const Tensors& inputs) {
       "y", in_pieces({combine.tokens, combine.n}, [&](Index first, Index tokens) {
         Matrix sum = Matrix::Zero(tokens, combine.n);
         for (const auto& [rows, weights] : combined_slots(combine, inputs, first, tokens))
-          sum += rows.colwise() * weights;
+          set(sum, sum + rows.colwise() * weights);
         return sum;
       }));
   return results;

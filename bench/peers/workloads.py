@@ -90,7 +90,7 @@ def rope(pairing, form):
         return form(x.to(torch.float32, copy=True), positions).to(x.dtype)
 
     def inputs(draw, tokens, heads, dim):
-        return draw(tokens, heads, dim), torch.arange(tokens)
+        return draw(tokens, heads, dim), torch.arange(7, 7 + tokens)
 
     return Workload("rope", "tokens heads dim", inputs, kernel, [form], {"pairing": pairing})
 
