@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numbers>
 
 #undef HWY_TARGET_INCLUDE
@@ -144,7 +145,7 @@ Index Random::below(Index index, Index bound) const {
   return static_cast<Index>((bits(index) * static_cast<std::uint64_t>(bound)) >> 32);
 }
 
-double Random::sign(Index index) const { return uniform(index) < 0.5 ? -1 : 1; }
+double Random::sign(Index index) const { return std::copysign(1.0, uniform(index) - 0.5); }
 
 std::vector<Index> Random::shuffled(Index count) const {
   std::vector<Index> order(count);
