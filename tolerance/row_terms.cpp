@@ -13,7 +13,7 @@ namespace {
 constexpr double inexact = 0.7;
 
 /// Rows whose sums run side by side, since each step of one waits on the step before.
-constexpr Index abreast = 4;
+constexpr Index most_abreast = 4;
 
 /// A row's fp32 sums, and its mean by Welford's method.
 struct Fp32Sums {
@@ -23,19 +23,19 @@ struct Fp32Sums {
   float running_mean = 0;
 };
 
-template <bool WithMeans>
-std::array<Fp32Sums, abreast> sums_abreast(const std::array<const double*, abreast> rows,
+template <bool WithMeans, Index Abreast>
+std::array<Fp32Sums, Abreast> sums_abreast(const std::array<const double*, Abreast> rows,
                                            Index count) {
   constexpr Index width = 8;
   constexpr Index chunk = 32 * width;
-  std::array<Fp32Sums, abreast> sums{};
-  std::array<std::array<float, width>, abreast> lanes{};
+  std::array<Fp32Sums, Abreast> sums{};
+  std::array<std::array<float, width>, Abreast> lanes{};
   for (Index first = 0; first < count; first += chunk) {
     const int some = static_cast<int>(std::min(chunk, count - first));
-    std::array<std::array<float, chunk>, abreast> plain;
-    std::array<std::array<float, chunk>, abreast> scaled;
+    std::array<std::array<float, chunk>, Abreast> plain;
+    std::array<std::array<float, chunk>, Abreast> scaled;
     std::array<float, chunk> shares;
-    for (Index r = 0; r < abreast; ++r) {
+    for (Index r = 0; r < Abreast; ++r) {
       for (int i = 0; i < some; ++i) {
         plain[r][i] = static_cast<float>(rows[r][first + i]);
         scaled[r][i] = static_cast<float>(rows[r][first + i] * inexact);
@@ -49,27 +49,32 @@ std::array<Fp32Sums, abreast> sums_abreast(const std::array<const double*, abrea
     for (int i = 0; i < some && WithMeans; ++i)
       shares[i] = 1 / static_cast<float>(static_cast<int>(first) + i + 1);
     for (int i = 0; i < some; ++i) {
-      for (Index r = 0; r < abreast; ++r) {
+      for (Index r = 0; r < Abreast; ++r) {
         sums[r].serial += plain[r][i];
         sums[r].of_inexact += scaled[r][i];
         if (WithMeans) sums[r].running_mean += (plain[r][i] - sums[r].running_mean) * shares[i];
       }
     }
   }
-  for (Index r = 0; r < abreast; ++r)
+  for (Index r = 0; r < Abreast; ++r)
     sums[r].in_lanes = std::accumulate(lanes[r].begin(), lanes[r].end(), 0.0F);
   return sums;
 }
 
 template <bool WithMeans>
 std::vector<Fp32Sums> fp32_sums(const Matrix& terms) {
-  std::vector<Fp32Sums> sums(terms.rows() + abreast);
+  std::vector<Fp32Sums> sums(terms.rows() + most_abreast);
   vectorised([&] {
-    for (Index first = 0; first < terms.rows(); first += abreast) {
-      std::array<const double*, abreast> rows;
-      for (Index r = 0; r < abreast; ++r)
+    for (Index first = 0; first < terms.rows(); first += most_abreast) {
+      if (first + 1 == terms.rows()) {
+        sums[first] = sums_abreast<WithMeans, 1>({&terms(first, 0)}, terms.cols())[0];
+        break;
+      }
+      std::array<const double*, most_abreast> rows;
+      for (Index r = 0; r < most_abreast; ++r)
         rows[r] = &terms(std::min(first + r, terms.rows() - 1), 0);
-      std::ranges::copy(sums_abreast<WithMeans>(rows, terms.cols()), sums.begin() + first);
+      std::ranges::copy(sums_abreast<WithMeans, most_abreast>(rows, terms.cols()),
+                        sums.begin() + first);
     }
   });
   return sums;
@@ -119,32 +124,14 @@ Expectation expect_rows_lazily(const TensorSpec& output, Reference reference,
         emulation.run = computed(emulation.run, count);
     }
   }
-  Sample sample(rows.size(), length);
-  for (Index i = 0; i < sample.rows(); ++i)
-    std::iota(&sample(i, 0), &sample(i, 0) + length, rows[i] * length);
-  std::vector<Term> sampled;
+  std::vector<Term> all;
   for (RowTerm& term : terms) {
-    Term& own = sampled.emplace_back(
+    Term& own = all.emplace_back(
         Term{term.source, term.width, std::move(term.scale), term.floor, {}, term.is_shared});
-    for (const RowEmulation& emulation : term.emulations)
-      own.emulations.push_back({emulation.name, Matrix(sample.rows(), length)});
+    for (RowEmulation& emulation : term.emulations)
+      own.emulations.push_back({emulation.name, {}, std::move(emulation.run)});
   }
-  for (Index i = 0; i < sample.rows(); ++i) {
-    for (std::size_t t = 0; t < terms.size(); ++t) {
-      for (std::size_t e = 0; e < terms[t].emulations.size(); ++e)
-        sampled[t].emulations[e].values.row(i) = terms[t].emulations[e].run({rows[i], 1});
-    }
-  }
-  for (std::size_t t = 0; t < terms.size(); ++t) {
-    if (terms[t].width == Term::Width::fp32 || terms[t].emulations.empty()) continue;
-    sampled[t].on_rows = [emulations = std::move(terms[t].emulations)](const Rows& some) {
-      std::vector<Matrix> results;
-      results.reserve(emulations.size());
-      for (const RowEmulation& emulation : emulations) results.push_back(emulation.run(some));
-      return results;
-    };
-  }
-  return expect_lazily(output, std::move(reference), length, sample, std::move(sampled));
+  return expect_lazily(output, std::move(reference), rows, std::move(all));
 }
 
 Expectation expect_rows(const TensorSpec& output, const Tensor& reference,
@@ -156,7 +143,9 @@ Expectation expect_rows(const TensorSpec& output, const Tensor& reference,
 }
 
 Expectation with_rows_abreast(Expectation expectation) {
-  expectation.rows_at_once = ceil_div(expectation.rows_at_once, abreast) * abreast;
+  constexpr Index longest = 1 << 13;  // of which that many fit the cache
+  if (expectation.row_length <= longest)
+    expectation.rows_at_once = ceil_div(expectation.rows_at_once, most_abreast) * most_abreast;
   return expectation;
 }
 

@@ -1,5 +1,6 @@
 #include <opdiff/tolerance/terms.h>
 
+#include <opdiff/core/threads.h>
 #include <opdiff/tolerance/gain.h>
 #include <opdiff/tolerance/margins.h>
 
@@ -10,51 +11,38 @@
 namespace opdiff {
 namespace {
 
-/// The reference and each term's scale, at the sampled elements.
-struct Sampled {
-  Matrix reference;
-  std::vector<Matrix> scales;
-};
-
-/// Row by row, since the terms of one row may share their work.
-Sampled take_sample(const Reference& reference, const std::vector<Term>& terms,
-                    const Sample& sample, Index row_length) {
-  const Matrix blank(sample.rows(), sample.cols());
-  Sampled sampled{blank, std::vector(terms.size(), blank)};
-  for (Index i = 0; i < sample.rows(); ++i) {
-    const Index row = sample(i, 0) / row_length;
-    const auto pick = [&](const Matrix& whole, Matrix& some) {
-      for (Index j = 0; j < sample.cols(); ++j)
-        some(i, j) = whole(sample(i, j) - (row * row_length));
-    };
-    pick(reference({row, 1}), sampled.reference);
-    for (std::size_t t = 0; t < terms.size(); ++t)
-      pick(terms[t].scale({row, 1}), sampled.scales[t]);
-  }
-  return sampled;
-}
-
 /// An emulation's errors in units of the scale, row by row. Elements whose scale is 0, or that are
 /// not finite, tell nothing about rounding.
 struct SampledErrors {
-  double spread;
+  Column counts;
+  Column squares;
+  Column peaks;
   Column gains;   ///< sum(error * ref)
   Column bounds;  ///< sum(scale * |ref|)
 
-  SampledErrors(const Matrix& values, const Matrix& reference, const Matrix& scale) {
+  explicit SampledErrors(Index rows)
+      : counts(rows), squares(rows), peaks(rows), gains(rows), bounds(rows) {}
+
+  void take(const Rows& rows, const MatrixView& values, const Matrix& reference,
+            const Matrix& scale) {
     const Matrix relative = evaluated((values - reference).abs() / scale);
     const auto where_it_counts = [&](const auto& expression) {
       return relative.binaryExpr(expression, [](double ratio, double x) {
         return ratio < std::numeric_limits<double>::infinity() ? x : 0;
       });
     };
-    const double count =
-        row_sums(where_it_counts(Matrix::Ones(values.rows(), values.cols()))).sum();
-    const double squares = row_sums(finite(relative).square()).sum();
-    const double peak = values.size() > 0 ? row_maxima(finite(relative)).maxCoeff() : 0;
-    spread = std::max(std::sqrt(squares / std::max(count, 1.0)), peak / margins::peak_to_rms);
-    gains = row_sums(where_it_counts((values - reference) * reference));
-    bounds = row_sums(where_it_counts(scale * reference.abs()));
+    const auto part = [&](Column& all) { return all.segment(rows.first, rows.count); };
+    part(counts) = row_sums(where_it_counts(Matrix::Ones(values.rows(), values.cols())));
+    part(squares) = row_sums(finite(relative).square());
+    part(peaks) = row_maxima(finite(relative));
+    part(gains) = row_sums(where_it_counts((values - reference) * reference));
+    part(bounds) = row_sums(where_it_counts(scale * reference.abs()));
+  }
+
+  [[nodiscard]] double spread() const {
+    if (peaks.size() == 0) return 0;
+    return std::max(std::sqrt(squares.sum() / std::max(counts.sum(), 1.0)),
+                    peaks.maxCoeff() / margins::peak_to_rms);
   }
 
   [[nodiscard]] Coherence coherence(double unit) const {
@@ -74,14 +62,12 @@ struct SampledErrors {
 };
 
 /// Also raises `coherence` to the term's own.
-Spread measure_spread(const Term& term, const Matrix& reference, const Matrix& scale,
+Spread measure_spread(const Term& term, const std::vector<SampledErrors>& errors,
                       Coherence& coherence) {
   Spread spread{term.source, "floor", term.floor};
-  std::vector<SampledErrors> errors;
-  errors.reserve(term.emulations.size());
-  for (const Emulation& emulation : term.emulations) {
-    const double value = errors.emplace_back(emulation.values, reference, scale).spread;
-    if (value > spread.value) spread = {term.source, emulation.name, value};
+  for (std::size_t e = 0; e < errors.size(); ++e) {
+    const double value = errors[e].spread();
+    if (value > spread.value) spread = {term.source, term.emulations[e].name, value};
   }
   for (std::size_t e = 0; e < errors.size(); ++e) {
     const Coherence own = errors[e].coherence(spread.value);
@@ -97,15 +83,13 @@ Spread measure_spread(const Term& term, const Matrix& reference, const Matrix& s
 }
 
 /// Each row's narrow gain is at least what the emulations make of that very row.
-void admit_own_gains(DType dtype, std::vector<Matrix> results, ExpectedRows& rows) {
+void admit_own_gains(DType dtype, Matrix result, ExpectedRows& rows) {
   const auto exact = as_matrix(rows.reference);
-  for (Matrix& result : results) {
-    const Column gains = row_sums((rounded({dtype}, std::move(result)) - exact) * exact).abs();
-    for (Index i = 0; i < gains.size(); ++i) {
-      RowGain& row = rows.gains[i];
-      if (row.norm > 0 && std::isfinite(gains[i]))
-        row.narrow_sd = std::max(row.narrow_sd, gains[i] / row.norm);
-    }
+  const Column gains = row_sums((rounded({dtype}, std::move(result)) - exact) * exact).abs();
+  for (Index i = 0; i < gains.size(); ++i) {
+    RowGain& row = rows.gains[i];
+    if (row.norm > 0 && std::isfinite(gains[i]))
+      row.narrow_sd = std::max(row.narrow_sd, gains[i] / row.norm);
   }
 }
 
@@ -148,10 +132,54 @@ struct Model {
                                  units[1], some.allowance.as<double>() + start});
     }
     for (const Term& term : terms) {
-      if (term.on_rows) admit_own_gains(dtype, term.on_rows(rows), some);
+      for (const Emulation& emulation : term.emulations) {
+        if (term.width == Term::Width::narrow && emulation.on_rows)
+          admit_own_gains(dtype, emulation.on_rows(rows), some);
+      }
     }
   }
 };
+
+/// The values that a function of rows has in those rows of the sample.
+using Pick = std::function<Matrix(const Scale&, const Rows& of_sample)>;
+
+Expectation expect_from(const TensorSpec& output, Model given, Index row_length, Index sample_rows,
+                        const Pick& pick) {
+  const auto model = std::make_shared<Model>(std::move(given));
+  std::vector<Term>& terms = model->terms;
+  std::vector<std::vector<SampledErrors>> errors;
+  errors.reserve(terms.size());
+  for (const Term& term : terms)
+    errors.emplace_back(term.emulations.size(), SampledErrors(sample_rows));
+  const bool is_emulated =
+      std::ranges::any_of(terms, [](const Term& term) { return !term.emulations.empty(); });
+  // The terms of one row may share their work, so long rows are taken singly.
+  const Index at_once = row_length >= 2048 ? 1 : ceil_div(1 << 15, row_length);
+  parallel_ranges(is_emulated ? sample_rows : 0, at_once, [&](Index first, Index count) {
+    const Rows rows = {first, count};
+    const Matrix reference = pick(model->reference, rows);
+    for (std::size_t t = 0; t < terms.size(); ++t) {
+      if (terms[t].emulations.empty()) continue;
+      const Matrix scale = pick(terms[t].scale, rows);
+      for (std::size_t e = 0; e < errors[t].size(); ++e) {
+        const Emulation& emulation = terms[t].emulations[e];
+        if (emulation.on_rows) {
+          errors[t][e].take(rows, pick(emulation.on_rows, rows), reference, scale);
+        } else {
+          errors[t][e].take(rows, rows.of(emulation.values), reference, scale);
+        }
+      }
+    }
+  });
+  Expectation expectation(output, row_length, std::bind_front(&Model::fill, model));
+  for (std::size_t t = 0; t < terms.size(); ++t) {
+    expectation.spreads.push_back(measure_spread(terms[t], errors[t], model->coherence));
+    model->spreads.push_back(expectation.spreads.back().value);
+  }
+  // A small one is looked at several times over.
+  if (expectation.row_count() <= 4 * expectation.rows_at_once) std::ignore = expectation.whole();
+  return expectation;
+}
 
 }  // namespace
 
@@ -173,19 +201,35 @@ Reference rows_in(const Tensor& reference, Index row_length) {
 
 Expectation expect_lazily(const TensorSpec& output, Reference reference, Index row_length,
                           const Sample& sample, std::vector<Term> terms) {
-  const Sampled sampled = take_sample(reference, terms, sample, row_length);
-  const auto model =
-      std::make_shared<Model>(Model{output.dtype, std::move(reference), std::move(terms)});
-  Expectation expectation(output, row_length, std::bind_front(&Model::fill, model));
-  for (std::size_t t = 0; t < model->terms.size(); ++t) {
-    expectation.spreads.push_back(
-        measure_spread(model->terms[t], sampled.reference, sampled.scales[t], model->coherence));
-    model->spreads.push_back(expectation.spreads.back().value);
-    model->terms[t].emulations.clear();
-  }
-  // A small one is looked at several times over.
-  if (expectation.row_count() <= 4 * expectation.rows_at_once) std::ignore = expectation.whole();
-  return expectation;
+  const auto pick = [&](const Scale& function, const Rows& rows) {
+    Matrix some(rows.count, sample.cols());
+    for (Index i = 0; i < rows.count; ++i) {
+      const auto elements = sample.row(rows.first + i);
+      const Index row = elements[0] / row_length;
+      const Matrix whole = function({row, 1});
+      for (Index j = 0; j < sample.cols(); ++j)
+        some(i, j) = whole(elements[j] - (row * row_length));
+    }
+    return some;
+  };
+  return expect_from(output, {output.dtype, std::move(reference), std::move(terms)}, row_length,
+                     sample.rows(), pick);
+}
+
+Expectation expect_lazily(const TensorSpec& output, Reference reference,
+                          const std::vector<Index>& rows, std::vector<Term> terms) {
+  const Index length = output.shape.back();
+  const auto pick = [&](const Scale& function, const Rows& places) {
+    const Index first = rows[places.first];
+    const Index span = rows[places.first + places.count - 1] - first + 1;
+    if (span == places.count) return function({first, span});
+    Matrix some(places.count, length);
+    for (Index i = 0; i < places.count; ++i)
+      std::copy_n(function({rows[places.first + i], 1}).data(), length, &some(i, 0));
+    return some;
+  };
+  return expect_from(output, {output.dtype, std::move(reference), std::move(terms)}, length,
+                     std::ssize(rows), pick);
 }
 
 Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_length,

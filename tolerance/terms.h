@@ -10,12 +10,6 @@
 
 namespace opdiff {
 
-/// A sound kernel's results on the sample, before their final rounding.
-struct Emulation {
-  std::string name;
-  Matrix values;
-};
-
 /// Consecutive rows of an output, in the sense of `expect`'s `row_length`.
 struct Rows {
   Index first;
@@ -32,6 +26,15 @@ struct Rows {
 /// rows at a time, so that no scale is ever held whole.
 using Scale = std::function<Matrix(const Rows&)>;
 
+/// A sound kernel's results, before their final rounding.
+struct Emulation {
+  std::string name;
+  Matrix values;  ///< on the sample
+  /// Or on any rows. A narrow one is then run on all: a factor near a power of two makes a row's
+  /// roundings alike, which no sample of other rows shows.
+  std::function<Matrix(const Rows&)> on_rows;
+};
+
 /// One source of rounding error.
 struct Term {
   enum class Width : std::uint8_t { fp32, narrow };
@@ -43,9 +46,6 @@ struct Term {
   std::vector<Emulation> emulations;
   /// Whether all of a row can share one of its roundings, as it does that of a sum.
   bool is_shared = false;
-  /// The emulations on any rows. A factor near a power of two makes a row's roundings alike, which
-  /// no sample of other rows shows. May be empty.
-  std::function<std::vector<Matrix>(const Rows&)> on_rows;
 };
 
 /// The elements that are emulated, counted in row-major order. A row of it lies in one row of
@@ -83,7 +83,11 @@ Reference rows_in(const Tensor& reference, Index row_length);
 Expectation expect_lazily(const TensorSpec& output, Reference reference, Index row_length,
                           const Sample& sample, std::vector<Term> terms);
 
-/// The same, worked out at once.
+/// The same with whole rows as the sample, for emulations that run on any.
+Expectation expect_lazily(const TensorSpec& output, Reference reference,
+                          const std::vector<Index>& rows, std::vector<Term> terms);
+
+/// The first, worked out at once.
 Expectation expect(const TensorSpec& output, const Tensor& reference, Index row_length,
                    const Sample& sample, std::vector<Term> terms);
 
