@@ -7,33 +7,44 @@
 #include <cmath>
 
 namespace opdiff {
+namespace {
+
+struct CombinedRows {
+  std::vector<CombinedSlot> slots;
+  Matrix sum;
+};
+
+}  // namespace
 
 Expectations moe_combine_expectations(const Case& c, const Tensors& inputs) {
   const auto combine = read<MoeCombine>(c);
-  const Tensor reference = moe_combine_reference(c, inputs)["y"];
   const Format& format = format_of(c.path.storage);
-  const auto slots = [&](const Rows& rows) {
-    return combined_slots(combine, inputs, rows.first, rows.count);
-  };
+  const Remembered<CombinedRows> steps([=](const Rows& rows) {
+    std::vector<CombinedSlot> slots = combined_slots(combine, inputs, rows.first, rows.count);
+    Matrix sum = sum_of(slots);
+    return CombinedRows{std::move(slots), std::move(sum)};
+  });
   // `sums` is how many roundings the running sum counts for.
   const auto scale = [&](double sums, double least) -> Scale {
-    return [=, &reference, n = combine.n](const Rows& rows) -> Matrix {
-      Matrix squares = Matrix::Zero(rows.count, n);
-      for (const auto& [x, weights] : slots(rows))
-        squares += at_least(least, (x.colwise() * weights).abs()).square();
-      return (squares * (1 + sums) + sums * rows.of(as_matrix(reference)).square()).sqrt();
+    return [=](const Rows& rows) {
+      const CombinedRows& exact = steps(rows);
+      Matrix squares = Matrix::Zero(rows.count, exact.sum.cols());
+      for (const auto& [x, weights] : exact.slots)
+        set(squares, squares + floored(least, (x.colwise() * weights).abs()).square());
+      set(squares, roots(squares * (1 + sums) + sums * exact.sum.square()));
+      return squares;
     };
   };
   const auto in = [&](DType of_products, DType of_sums) {
-    return [=, &combine](const Rows& rows) -> Matrix {
+    return [=](const Rows& rows) {
       Matrix sum = Matrix::Zero(rows.count, combine.n);
-      for (const auto& [x, weights] : slots(rows)) {
-        sum = rounded(
-            {of_sums},
-            sum + rounded({of_products},
-                          x.colwise() * rounded_column(of_products, weights / combine.scale)));
+      for (const auto& [x, weights] : steps(rows).slots) {
+        const Column factors = rounded_column(of_products, weights / combine.scale);
+        set(sum, sum + rounded({of_products}, evaluated(x.colwise() * factors)));
+        sum = rounded({of_sums}, std::move(sum));
       }
-      return sum * combine.scale;
+      set(sum, sum * combine.scale);
+      return sum;
     };
   };
   const auto count = static_cast<double>(combine.top_k);
@@ -56,7 +67,7 @@ Expectations moe_combine_expectations(const Case& c, const Tensors& inputs) {
                      rounding_floor(format.epsilon()),
                      {{"summed in 16 bits", in(format.dtype, format.dtype)}}});
   }
-  return {expect_rows(combine.signature(c.path).outputs[0], reference, terms)};
+  return {expect_rows_lazily(combine.signature(c.path).outputs[0], [=](const Rows& rows) { return steps(rows).sum; }, std::move(terms))};
 }
 
 }  // namespace opdiff
