@@ -34,6 +34,9 @@ std::size_t choose(std::string_view what, std::string_view value,
 /// The entry whose `name` is `value`, with the error of `choose`.
 template <class Entries>
 const auto& choose_named(std::string_view what, std::string_view value, const Entries& entries) {
+  for (const auto& entry : entries) {
+    if (entry.name == value) return entry;
+  }
   std::vector<std::string_view> names;
   names.reserve(entries.size());
   for (const auto& entry : entries) names.emplace_back(entry.name);

@@ -129,8 +129,9 @@ Definition define(const Op& defaults = {}) {
     return read(c.settings, defaults).signature(c.path);
   };
   definition.arguments = [defaults](const Settings& settings) {
-    Op op = read(settings, defaults);
-    Arguments arguments = arguments_of(op.fields());
+    const Op op = read(settings, defaults);
+    Arguments arguments = detail::with_fields<0>(
+        op, [](const Op&, const std::vector<Field>& fields) { return arguments_of(fields); });
     if constexpr (detail::has<detail::Resolve, Op>) op.resolve(arguments);
     return arguments;
   };

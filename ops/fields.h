@@ -75,11 +75,29 @@ void read_fields(std::string_view op, const Settings& settings, const std::vecto
 Settings write_fields(const std::vector<Field>& fields, const std::vector<Field>& defaults);
 Arguments arguments_of(const std::vector<Field>& fields);
 
+namespace detail {
+/// Gives `use(op, its fields)`. Fields take far longer to make than to use, so each thread keeps
+/// those of one `Op` of plain values. `Slot` tells apart the ones that are in use together.
+template <int Slot, class Op, class Use>
+auto with_fields(Op op, const Use& use) {
+  if constexpr (std::is_trivially_copyable_v<Op>) {
+    thread_local Op kept;
+    thread_local const std::vector<Field> fields = kept.fields();
+    kept = op;
+    return use(kept, fields);
+  } else {
+    return use(op, op.fields());
+  }
+}
+}  // namespace detail
+
 /// The typed form of some settings. Each value is checked; whether they fit together is not.
 template <class Op>
-Op read(const Settings& settings, Op op = {}) {
-  read_fields(op.name, settings, op.fields());
-  return op;
+Op read(const Settings& settings, const Op& defaults = {}) {
+  return detail::with_fields<0>(defaults, [&](const Op& op, const std::vector<Field>& fields) {
+    read_fields(op.name, settings, fields);
+    return op;
+  });
 }
 
 template <class Op>
@@ -89,8 +107,12 @@ Op read(const Case& c) {
 
 /// The one spelling of `op`: its sizes, then the options that differ from their defaults.
 template <class Op>
-Settings write(Op op, Op defaults = {}) {
-  return write_fields(op.fields(), defaults.fields());
+Settings write(const Op& op, const Op& defaults = {}) {
+  return detail::with_fields<0>(op, [&](const Op&, const std::vector<Field>& fields) {
+    return detail::with_fields<1>(defaults, [&](const Op&, const std::vector<Field>& usual) {
+      return write_fields(fields, usual);
+    });
+  });
 }
 
 }  // namespace opdiff
