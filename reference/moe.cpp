@@ -147,16 +147,18 @@ std::vector<CombinedSlot> combined_slots(const MoeCombine& combine, const Tensor
   return slots;
 }
 
+Matrix sum_of(const std::vector<CombinedSlot>& slots) {
+  Matrix sum = Matrix::Zero(slots[0].rows.rows(), slots[0].rows.cols());
+  for (const auto& [rows, weights] : slots) set(sum, sum + rows.colwise() * weights);
+  return sum;
+}
+
 Tensors moe_combine_reference(const Case& c, const Tensors& inputs) {
   const auto combine = read<MoeCombine>(c);
   Tensors results;
-  results.assign(
-      "y", in_pieces({combine.tokens, combine.n}, [&](Index first, Index tokens) {
-        Matrix sum = Matrix::Zero(tokens, combine.n);
-        for (const auto& [rows, weights] : combined_slots(combine, inputs, first, tokens))
-          set(sum, sum + rows.colwise() * weights);
-        return sum;
-      }));
+  results.assign("y", in_pieces({combine.tokens, combine.n}, [&](Index first, Index tokens) {
+                   return sum_of(combined_slots(combine, inputs, first, tokens));
+                 }));
   return results;
 }
 

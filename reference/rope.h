@@ -27,13 +27,11 @@ class Rotation {
 template <class Visit>
 void for_each_pair(const Rope& rope, const Visit& visit) {
   const Index pairs = rope.pairs();
-  if (rope.pairing == Pairing::half) {
+  const Index in_halves = rope.pairing == Pairing::half ? pairs : 0;
 #pragma omp simd
-    for (Index i = 0; i < pairs; ++i) visit(i, i, i + pairs);
-  } else {
+  for (Index i = 0; i < in_halves; ++i) visit(i, i, i + pairs);
 #pragma omp simd
-    for (Index i = 0; i < pairs; ++i) visit(i, 2 * i, (2 * i) + 1);
-  }
+  for (Index i = in_halves; i < pairs; ++i) visit(i, 2 * i, (2 * i) + 1);
 }
 
 /// The results in fp64.

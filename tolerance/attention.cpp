@@ -4,11 +4,11 @@
 #include <opdiff/ops/attention_storage.h>
 #include <opdiff/reference/attention.h>
 #include <opdiff/tolerance/attention_emulation.h>
+#include <opdiff/tolerance/attention_sizes.h>
 #include <opdiff/tolerance/margins.h>
 #include <opdiff/tolerance/terms.h>
 
 #include <array>
-#include <atomic>
 #include <cmath>
 #include <span>
 
@@ -17,134 +17,7 @@ namespace {
 
 using Moment = AttentionArithmetic::Moment;
 
-/// What independent relative errors in the probabilities add up to, in the output and in the LSE.
-struct Roots {
-  Tensor of_out;  ///< sqrt(sum p^2 v^2)
-  Column lse;     ///< sqrt(sum p^2)
-
-  Roots(Index rows, Index width)
-      : of_out(Tensor::empty(DType::fp64, {rows, width})), lse(Column::Zero(rows)) {
-    parallel_ranges(rows, ceil_div(1 << 18, width),
-                    [&](Index first, Index count) { out({first, count}) = 0; });
-  }
-  [[nodiscard]] Eigen::Map<Matrix> out(const Rows& rows) const {
-    return {of_out.as<double>() + (rows.first * of_out.shape[1]), rows.count, of_out.shape[1]};
-  }
-};
-
-/// The parts of each element's scale. All are 0 for a query that sees no key.
-struct Sizes {
-  Roots plain;
-  std::optional<Roots>
-      narrow;          ///< the same, given that small probabilities are subnormal once rounded
-  Column score_root;   ///< sqrt(sum (scale q k)^2) for a key drawn by its probability
-  Column top;          ///< 1 + |top score|
-  Column sink_shares;  ///< the sink's probability
-  Column wide_steps;   ///< what a softcap and ALiBi add to the size of fp32 steps
-  Column keys;         ///< how many are visible
-  Tensors reference;
-
-  Sizes(Index rows, Index width)
-      : plain(rows, width),
-        score_root(plain.lse),
-        top(plain.lse),
-        sink_shares(plain.lse),
-        wide_steps(plain.lse),
-        keys(plain.lse) {}
-
-  [[nodiscard]] Matrix out(const Rows& rows) const {
-    return evaluated(rows.of(as_matrix(reference["out"])).abs());
-  }
-  [[nodiscard]] Column lse(const Rows& rows) const {
-    const Eigen::Map<const Column> all(reference["lse"].as<const double>(), keys.size());
-    return finite(rows.of(all)).abs();
-  }
-  /// Of a score's own errors.
-  [[nodiscard]] Column score(const Rows& rows) const { return rows.of(top) + rows.of(score_root); }
-  /// Of errors in the sum over keys.
-  [[nodiscard]] Matrix sums(const Rows& rows) const {
-    return evaluated(plain.out(rows) + out(rows));
-  }
-  /// An error e in the score of key j moves the output by e p_j (v_j - out). One that all keys
-  /// share cancels, but against a sink.
-  [[nodiscard]] Matrix per_score(const Rows& rows) const {
-    return plain.out(rows) + out(rows).colwise() * (rows.of(plain.lse) + rows.of(sink_shares));
-  }
-};
-using SharedSizes = std::shared_ptr<const Sizes>;
-
-bool rounds_probabilities(const Path& path) { return path.admits(Shortcut::intermediates); }
-
-/// Probabilities in an 8-bit format are rounded before they are normalised: after it, too few
-/// would survive.
-bool may_normalise_first(const Path& path) { return !path.is_fp8(); }
-
-/// A subnormal probability errs as a larger normal one would. Those that round to 0 all err the
-/// same way, so their loss adds up in full. Beside a sink, all of a row can be subnormal and alike.
-void measure_subnormals(const Path& path, bool has_sink, const AttentionTile& tile,
-                        const Panels& v_squared, Roots& sums) {
-  const Format& format = format_of(path.operand);
-  const double rounding = rounding_floor(format.epsilon());
-  const MatrixView& p = tile.probabilities;
-  Column normal = Column::Constant(p.rows(), format.smallest_normal());
-  if (!may_normalise_first(path)) normal *= tile.top_probabilities;
-
-  Matrix effective(p.rows(), p.cols());
-  Matrix lost(p.rows(), p.cols());
-  const double plateau = format.epsilon() / std::sqrt(12) / rounding;
-  for (Index i = 0; i < p.rows(); ++i) {
-    const auto amplified = p.row(i) * (1 / rounding);
-    const auto subnormal = amplified.min(plateau * normal[i]);
-    set(effective.middleRows(i, 1), p.row(i).max(subnormal).square());
-    set(lost.middleRows(i, 1),
-        (p.row(i) <= normal[i] * format.epsilon() / 2)
-            .select(amplified, 0)
-            .max((p.row(i) < (has_sink ? normal[i] : 0)).select(subnormal, 0)));
-  }
-  set(sums.out({tile.first_row, p.rows()}),
-      roots(tile.weigh(effective, v_squared) + tile.weigh(lost, tile.v).square()));
-  sums.lse.segment(tile.first_row, p.rows()) =
-      (row_sums(effective) + row_sums(lost).square()).sqrt();
-}
-
-Panels squared(const Matrix& values, DType precision) {
-  return {strided(evaluated(values.square())), precision};
-}
-
-/// Squares below `least` count as 0.
-void measure_roots(const AttentionTile& tile, const Panels& v_squared, double least, Sizes& sizes) {
-  const Index queries = tile.q.rows();
-  const Matrix p_squared =
-      evaluated(tile.probabilities.unaryExpr([=](double p) { return p * p < least ? 0 : p * p; }));
-  set(sizes.plain.out({tile.first_row, queries}), roots(tile.weigh(p_squared, v_squared)));
-  sizes.plain.lse.segment(tile.first_row, queries) = row_sums(p_squared).sqrt();
-  sizes.keys.segment(tile.first_row, queries) = (tile.top_probabilities > 0).cast<double>();
-}
-
-void measure_scores(const AttentionCall& call, const AttentionTile& tile, const Panels& of_keys,
-                    Sizes& sizes) {
-  const Attention& attention = call.attention;
-  const Index queries = tile.q.rows();
-  const Matrix k_squared = tile.weigh(tile.probabilities, of_keys);
-  for (Index i = 0; i < queries; ++i) {
-    const Index keys = attention.visible_keys(tile.sequence, tile.first_query + i).size();
-    if (keys == 0) continue;
-    const Index row = tile.first_row + i;
-    sizes.score_root[row] =
-        call.score_scale() * std::sqrt((tile.q.row(i).square() * k_squared.row(i)).sum() /
-                                       (attention.sinks ? tile.probabilities.row(i).sum() : 1));
-    sizes.top[row] = 1 + std::abs(tile.top_scores[i]);
-    if (attention.sinks)
-      sizes.top[row] += std::log(tile.top_probabilities[i] / tile.probabilities.row(i).maxCoeff());
-    sizes.keys[row] = static_cast<double>(keys);
-    sizes.sink_shares[row] =
-        tile.top_probabilities[i] * std::exp(call.sinks[tile.head] - tile.top_scores[i]);
-    // A tanh made of exponentials errs as 1 does, and a bias may count keys from the first.
-    sizes.wide_steps[row] =
-        attention.softcap.value_or(0) +
-        std::abs(call.slopes[tile.head]) * static_cast<double>(tile.sequence.kv_len);
-  }
-}
+using SharedSizes = std::shared_ptr<const AttentionSizes>;
 
 /// One source of error, for both outputs.
 struct Source {
@@ -181,8 +54,8 @@ Source fp32_arithmetic(const Path& path, const SharedSizes& sizes) {
 Source rounded_probabilities(const Path& path, const SharedSizes& sizes) {
   const Format& operand = format_of(path.operand);
   const Format& result = format_of(path.result);
-  const std::optional<Roots>& narrow = sizes->narrow;
-  const Roots* sums = narrow ? &*narrow : &sizes->plain;
+  const std::optional<AttentionRoots>& narrow = sizes->narrow;
+  const AttentionRoots* sums = narrow ? &*narrow : &sizes->plain;
   const double least = 2 * result.smallest_normal() * result.epsilon() / operand.epsilon();
   Source source{"rounded probabilities", Term::Width::narrow, rounding_floor(operand.epsilon()),
                 [=](const Rows& rows) {
@@ -360,20 +233,7 @@ Expectations expect_both(const AttentionCall& call, const Path& path, const Shar
 
 Expectations attention_expectations(const Case& c, const Tensors& inputs) {
   const AttentionCall call(read<Attention>(c), inputs);
-  const auto sizes =
-      std::make_shared<Sizes>(element_count(call.row_shape()), call.attention.value_dim());
-  const bool short_range = format_of(c.path.operand).exponent_bits < 8;
-  if (rounds_probabilities(c.path) && short_range)
-    sizes->narrow.emplace(sizes->keys.size(), call.attention.value_dim());
-  sizes->reference = attend(call, [&](const Matrix& k, const Matrix& v) {
-    return [&, k_squared = squared(k, DType::fp64),
-            v_squared = squared(v, DType::fp64)](const AttentionTile& tile) {
-      measure_roots(tile, v_squared, 0, *sizes);
-      measure_scores(call, tile, k_squared, *sizes);
-      if (std::optional<Roots>& narrow = sizes->narrow)
-        measure_subnormals(c.path, call.attention.sinks, tile, v_squared, *narrow);
-    };
-  });
+  const SharedSizes sizes = measure_sizes(call, c.path);
   const AttentionSample sample(call);
   return expect_both(call, c.path, sizes, list_sources(call.attention, c.path, sizes), &sample);
 }
@@ -384,19 +244,8 @@ Expectations attention_screen(const Case& c, const Tensors& inputs) {
   const auto attention = read<Attention>(c);
   if (!is_plain_16_bit(c.path) || attention.scaling != Scaling::none) return {};
   const AttentionCall call(attention, inputs);
-  const auto sizes =
-      std::make_shared<Sizes>(element_count(call.row_shape()), attention.value_dim());
-  std::atomic<bool> is_spoilt = false;
-  const auto observe = [&](const Matrix& /*k*/, const Matrix& v) {
-    return [&, v_squared = squared(v, DType::fp32)](const AttentionTile& tile) {
-      measure_roots(tile, v_squared, 0x1p-100, *sizes);  // subnormals are slow
-      // With larger scores, fp32 itself is the greater source of error.
-      const double total = row_sums(sizes->plain.out({tile.first_row, tile.q.rows()})).sum();
-      if (!std::isfinite(total) || !(tile.top_scores.abs() <= 1024).all()) is_spoilt = true;
-    };
-  };
-  sizes->reference = attend(call, observe, DType::fp32);
-  if (is_spoilt) return {};
+  const SharedSizes sizes = measure_roots_in_fp32(call);
+  if (!sizes) return {};
   Source source = rounded_probabilities(c.path, sizes);
   source.emulations.clear();
   return expect_both(call, c.path, sizes, {source}, nullptr);

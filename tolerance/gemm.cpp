@@ -2,110 +2,18 @@
 
 #include <opdiff/core/threads.h>
 #include <opdiff/reference/gemm.h>
+#include <opdiff/tolerance/gemm_sizes.h>
 #include <opdiff/tolerance/margins.h>
 #include <opdiff/tolerance/sums.h>
 #include <opdiff/tolerance/terms.h>
 
 #include <algorithm>
-#include <array>
-#include <atomic>
 #include <cmath>
 
 namespace opdiff {
 namespace {
 
-/// The parts of each element's scale.
-enum Part : std::uint8_t {
-  of_products,  ///< |factor| sqrt(sum (ab)^2): what independent errors in the products add up to
-  of_sum,       ///< |factor sum ab|: what errors in the running sum add up to
-  of_addends,   ///< |beta c| + |bias|
-};
-
-/// The reference and those parts, each in the result's shape. A part may have any sign.
-struct Sizes {
-  Tensor reference;
-  std::array<Tensor, 3> parts;  ///< one with no data is 0
-};
-
-/// The sum of some parts, and no less than `least`.
-Scale scale_of(const Sizes& sizes, const std::vector<Part>& parts, double least = 0) {
-  std::vector<Tensor> present;
-  for (const Part part : parts) {
-    if (sizes.parts[part].data != nullptr) present.push_back(sizes.parts[part]);
-  }
-  return [=](const Rows& rows) {
-    Matrix scale = evaluated(rows.of(as_matrix(present[0])).abs());
-    for (std::size_t i = 1; i < present.size(); ++i)
-      set(scale, scale + rows.of(as_matrix(present[i])).abs());
-    if (least > 0) set(scale, floored(least, scale));
-    return scale;
-  };
-}
-
-/// A tensor core aligns its terms as if a subnormal operand were the smallest normal one.
-void square_both(const Gemm& gemm, const Path& path, OperandSlice& a, OperandSlice& b) {
-  for (const auto& [slice, dtype] : {std::pair(&a, gemm.a_dtype), {&b, gemm.b_dtype}}) {
-    const double least = format_of(dtype.value_or(path.operand)).smallest_normal();
-    set(slice->values, floored(least, slice->values.abs()).square());
-    if (slice->scales.size() > 0) set(slice->scales, slice->scales.square());
-  }
-}
-
-/// Whether fp32's range has spoilt none of them.
-bool are_in_range(const MatrixView& sums, const MatrixView& squares) {
-  const auto spoilt = [](double sum, double square) {
-    const double size = std::abs(sum) + square;
-    const double of_small = square >= 0x1p-70 ? 0 : size;
-    return size < 0x1p127 ? of_small : 1;
-  };
-  return row_sums(sums.binaryExpr(squares, spoilt)).sum() == 0;
-}
-
-/// A screen may be tighter than need be. Where fp32 sums are the only source of error, sound
-/// kernels have room to spare, so it takes the squares of one slice in this many.
-Index slices_per_square(const Path& path) {
-  const bool is_all_wide = operand_roundings(path).empty() && narrow_sums(path).sums.empty() &&
-                           !path.admits(Shortcut::eager_steps);
-  return is_all_wide ? 4 : 1;
-}
-
-/// Empty if that precision has too little range.
-std::optional<Sizes> measure_sizes(const Gemm& gemm, const Path& path, const GemmProducts& products,
-                                   const Shape& shape, DType precision) {
-  const Tensor reference = products.blank_result(shape);
-  const Tensor roots_of_squares = products.blank_result(shape);
-  const Tensor sums = products.has_addends() ? products.blank_result(shape) : reference;
-  Sizes sizes{reference, {roots_of_squares, sums}};
-  if (products.has_addends()) sizes.parts[of_addends] = products.blank_result(shape);
-  std::atomic<bool> is_spoilt = false;
-  const Index every = precision == DType::fp64 ? 1 : slices_per_square(gemm.arithmetic(path));
-  products.for_each_block([&](const GemmBlock& block) {
-    if (is_spoilt) return;
-    auto results = block.in(reference);
-    auto squares = block.in(roots_of_squares);
-    results.setZero();
-    squares.setZero();
-    Index slice = 0;
-    products.for_each_slice(block, [&](OperandSlice& a, OperandSlice& b) {
-      add_product(a, b, precision, results);
-      if (slice++ % every != 0) return;
-      square_both(gemm, path, a, b);
-      add_product(a, b, precision, squares);
-    });
-    const GemmEpilogue epilogue = products.epilogue(block);
-    if (precision != DType::fp64 &&
-        !(std::abs(epilogue.factor) <= 0x1p24 && are_in_range(results, squares)))
-      is_spoilt = true;
-    set(squares, epilogue.factor * roots(squares));
-    if (products.has_addends()) {
-      set(block.in(sums), epilogue.factor * results);
-      set(block.in(sizes.parts[of_addends]),
-          epilogue.previous.abs().rowwise() + epilogue.bias.row(0).abs());
-    }
-    finish_block(epilogue, results);
-  });
-  return is_spoilt ? std::nullopt : std::optional(sizes);
-}
+using enum GemmPart;
 
 /// Some rows and columns of one matrix of the batch.
 struct Block {
@@ -114,7 +22,7 @@ struct Block {
 };
 
 /// Evenly spaced rows and columns, and each row's most coherent column, where sums err the most.
-Block sample_block(const Gemm& gemm, const GemmProducts& products, const Sizes& sizes,
+Block sample_block(const Gemm& gemm, const GemmProducts& products, const GemmSizes& sizes,
                    const Gemm::Piece& piece, Index blocks) {
   constexpr Index side = margins::sample_rows;
   const Index all_rows = std::min(gemm.m * blocks, side * side / std::min(gemm.n, side));
@@ -125,7 +33,7 @@ Block sample_block(const Gemm& gemm, const GemmProducts& products, const Sizes& 
   const Index first_row = (piece.of_a * gemm.m) + piece.first_row;
   if (std::ssize(columns) < gemm.n) {
     for (const Index row : rows) {
-      const auto own = [&](Part part) { return scale_of(sizes, {part})({first_row + row, 1}); };
+      const auto own = [&](GemmPart part) { return scale_of(sizes, {part})({first_row + row, 1}); };
       evaluated(own(of_sum) / own(of_products).max(0x1p-500))
           .row(0)
           .maxCoeff(&columns.emplace_back());
@@ -188,7 +96,7 @@ auto stack(const std::vector<Block>& blocks, const Make& part) {
   return all;
 }
 
-std::vector<Term> list_terms(const Gemm& gemm, const Path& path, const Sizes& sizes,
+std::vector<Term> list_terms(const Gemm& gemm, const Path& path, const GemmSizes& sizes,
                              const std::vector<Block>& blocks) {
   using enum Term::Width;
   const auto k = static_cast<double>(blocks[0].terms.a.cols());
@@ -282,10 +190,10 @@ Expectations expectations_in(DType precision, const Gemm& gemm, const Path& path
   const GemmProducts products(gemm, inputs);
   if (products.pieces().empty())
     throw UsageError("every group is empty, which leaves nothing to judge");
-  const std::optional<Sizes> measured =
+  const std::optional<GemmSizes> measured =
       measure_sizes(gemm, path, products, output.shape, precision);
   if (!measured) return {};
-  const Sizes& sizes = *measured;
+  const GemmSizes& sizes = *measured;
 
   const std::vector<Index> sampled =
       evenly_spaced(std::ssize(products.pieces()), margins::sample_rows);
@@ -298,19 +206,11 @@ Expectations expectations_in(DType precision, const Gemm& gemm, const Path& path
   if (precision != DType::fp64) {
     // The emulations are measured against the real values, as they are with no screen.
     const Matrix exact = stack(blocks, [](const Block& block) { return block.terms.result(); });
-    const Matrix of_squares = stack(blocks, [&](const Block& block) -> Matrix {
-      const GemmTerms& terms = block.terms;
-      OperandSlice a{terms.a};
-      OperandSlice b{terms.b};
-      square_both(gemm, path, a, b);
-      // A square takes its scale twice.
-      return terms.factor * multiply(terms.scaled_as_a(terms.scaled_as_a(a.values)),
-                                     terms.scaled_as_b(terms.scaled_as_b(b.values)))
-                                .sqrt();
-    });
+    const Matrix of_squares = stack(
+        blocks, [&](const Block& block) { return roots_of_squares(gemm, path, block.terms); });
     for (Index i = 0; i < sample.size(); ++i) {
       sizes.reference.as<double>()[sample(i)] = exact(i);
-      as_matrix(sizes.parts[of_products])(sample(i)) = of_squares(i);
+      as_matrix(sizes.part(of_products))(sample(i)) = of_squares(i);
     }
   }
   return {expect_lazily(output, rows_in(sizes.reference, gemm.n), gemm.n, sample,

@@ -67,7 +67,9 @@ Expectations moe_combine_expectations(const Case& c, const Tensors& inputs) {
                      rounding_floor(format.epsilon()),
                      {{"summed in 16 bits", in(format.dtype, format.dtype)}}});
   }
-  return {expect_rows_lazily(combine.signature(c.path).outputs[0], [=](const Rows& rows) { return steps(rows).sum; }, std::move(terms))};
+  return {expect_rows_lazily(
+      combine.signature(c.path).outputs[0], [=](const Rows& rows) { return steps(rows).sum; },
+      std::move(terms))};
 }
 
 }  // namespace opdiff
