@@ -14,7 +14,6 @@ struct Routing {
   Matrix keys;  ///< the scores with the bias
 
   Routing(const MoeRoute& settings, const Tensors& inputs, Index first_token, Index tokens);
-  Matrix sum_of(const std::vector<CombinedSlot>& slots);
   /// A score for each group, from some keys of one token.
   [[nodiscard]] std::vector<double> group_scores(const double* token_keys) const;
   /// The weights that go with any choice of experts.
@@ -42,6 +41,8 @@ struct CombinedSlot {
 };
 std::vector<CombinedSlot> combined_slots(const MoeCombine& combine, const Tensors& inputs,
                                          Index first_token, Index tokens);
+
+Matrix sum_of(const std::vector<CombinedSlot>& slots);
 
 /// The best expert comes first.
 Tensors moe_route_reference(const Case& c, const Tensors& inputs);
