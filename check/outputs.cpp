@@ -53,6 +53,20 @@ std::string why_it_cannot_fail(const Tensors& inputs, const Tensors& essential,
   return "";
 }
 
+/// Whether the real expectation, which is wider than the screen, would have no such reason either.
+bool plainly_can_fail(const Tensors& inputs, const Tensors& essential, const Expectation& screen) {
+  const auto is_varied = [](const NamedTensor& input) {
+    return degeneracy(input.name, input.tensor).empty();
+  };
+  const auto is_no_answer = [&](const NamedTensor& input) {
+    return input.tensor.shape != screen.shape || is_integer(input.tensor.dtype) ||
+           rejects_last_row(screen, input.tensor, margins::screen_berth);
+  };
+  return std::ranges::all_of(essential, is_varied) && std::ranges::all_of(inputs, is_no_answer) &&
+         rejects_last_row(screen, filled_like(screen, 0), margins::screen_berth) &&
+         rejects_constants(screen, margins::screen_berth);
+}
+
 }  // namespace
 
 void add_finding(CaseResult& result, Finding finding) {
@@ -81,8 +95,7 @@ bool passes_screen(const Operator& op, const Case& c, const Tensors& inputs,
     measurements.push_back(measure(expectation, outputs[expectation.name]));
     if (!passes_within(margins::screened, measurements.back())) return false;
   }
-  if (screen.empty() || !why_it_cannot_fail(inputs, essential, screen.front()).empty())
-    return false;
+  if (screen.empty() || !plainly_can_fail(inputs, essential, screen.front())) return false;
   result.measurements = std::move(measurements);
   return true;
 }

@@ -98,12 +98,19 @@ std::shared_ptr<const AttentionSizes> measure_roots_in_fp32(const AttentionCall&
   auto sizes =
       std::make_shared<AttentionSizes>(element_count(call.row_shape()), call.attention.value_dim());
   std::atomic<bool> is_spoilt = false;
-  const auto observe = [&](const Matrix& /*k*/, const Matrix& v) {
-    return [&, v_squared = squared(v, DType::fp32)](const AttentionTile& tile) {
+  const auto longest = [](const MatrixView& rows) {
+    return std::sqrt(row_sums(rows.square()).maxCoeff());
+  };
+  const auto observe = [&](const Matrix& k, const Matrix& v) {
+    return [&, v_squared = squared(v, DType::fp32),
+            reach = std::abs(call.score_scale()) * longest(k)](const AttentionTile& tile) {
       measure_roots(tile, v_squared, 0x1p-100, *sizes);  // subnormals are slow
-      // With larger scores, fp32 itself is the greater source of error.
       const double total = row_sums(sizes->plain.out({tile.first_row, tile.q.rows()})).sum();
-      if (!std::isfinite(total) || !(tile.top_scores.abs() <= 1024).all()) is_spoilt = true;
+      // With larger scores, or larger terms that cancel in them, fp32's own error would count.
+      constexpr double largest = 256;
+      if (!std::isfinite(total) || !(reach * longest(tile.q) <= largest) ||
+          !(tile.top_scores.abs() <= largest).all())
+        is_spoilt = true;
     };
   };
   sizes->reference = attend(call, observe, DType::fp32);

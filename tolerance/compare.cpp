@@ -250,7 +250,7 @@ std::vector<double> excess_ratios(const Expectation& expectation, const Tensor& 
   return last_ratios(expectation, expectation.whole(), output);
 }
 
-bool rejects_constants(const Expectation& expectation) {
+bool rejects_constants(const Expectation& expectation, double berth) {
   const ExpectedRows rows = last_rows(expectation);
   const auto* reference = rows.reference.as<const double>();
   const double* end = reference + rows.reference.size();
@@ -258,17 +258,21 @@ bool rejects_constants(const Expectation& expectation) {
   const auto* allowance = rows.allowance.as<const double>();
   const Format& format = format_of(expectation.dtype);
   const double size = std::max({std::abs(*least), std::abs(*most), format.smallest_normal()});
-  const double reach = margins::peak * (allowance[least - reference] + allowance[most - reference]);
+  const double reach =
+      berth * margins::peak * (allowance[least - reference] + allowance[most - reference]);
   return size <= format.largest() &&
          *most - *least > reach + (2 * format.epsilon() * (size + reach));
 }
 
-bool rejects(const Expectation& expectation, const Tensor& output) {
+bool rejects_last_row(const Expectation& expectation, const Tensor& output, double berth) {
   Tensor last_row = output;
   while (last_row.rank() > 1) last_row = last_row[last_row.shape[0] - 1];
   return std::ranges::max(last_ratios(expectation, last_rows(expectation), last_row)) >
-             margins::peak ||
-         !passes(measure(expectation, output));
+         berth * margins::peak;
+}
+
+bool rejects(const Expectation& expectation, const Tensor& output) {
+  return rejects_last_row(expectation, output) || !passes(measure(expectation, output));
 }
 
 }  // namespace opdiff

@@ -16,8 +16,12 @@ bool passes_within(double share, const Measurement& measurement);
 /// infinity that the rounded reference does not have.
 std::vector<double> excess_ratios(const Expectation& expectation, const Tensor& output);
 
-/// Whether two results of the last row are so far apart that no constant output can pass.
-bool rejects_constants(const Expectation& expectation);
+/// Whether two results of the last row are so far apart that no constant output can pass, even
+/// if the allowances were `berth` times as wide.
+bool rejects_constants(const Expectation& expectation, double berth = 1);
+
+/// The same for whether an element of the output's last row is past the peak limit.
+bool rejects_last_row(const Expectation& expectation, const Tensor& output, double berth = 1);
 
 /// The same verdict as `measure`, but it stops at the first element that decides it.
 bool rejects(const Expectation& expectation, const Tensor& output);

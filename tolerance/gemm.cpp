@@ -21,15 +21,26 @@ struct Block {
   GemmTerms terms;
 };
 
+constexpr Index side = margins::sample_rows;
+
+/// Over all blocks.
+Index sample_height(const Gemm& gemm, Index blocks) {
+  return std::min(gemm.m * blocks, side * side / std::min(gemm.n, side));
+}
+
+std::vector<Index> sampled_rows(const Gemm& gemm, const Gemm::Piece& piece, Index blocks) {
+  const Index count = ceil_div(sample_height(gemm, blocks), blocks);
+  std::vector<Index> rows = evenly_spaced(piece.rows, count);
+  rows.resize(count, 0);  // all blocks have one shape, however short a group is
+  return rows;
+}
+
 /// Evenly spaced rows and columns, and each row's most coherent column, where sums err the most.
 Block sample_block(const Gemm& gemm, const GemmProducts& products, const GemmSizes& sizes,
                    const Gemm::Piece& piece, Index blocks) {
-  constexpr Index side = margins::sample_rows;
-  const Index all_rows = std::min(gemm.m * blocks, side * side / std::min(gemm.n, side));
-  std::vector<Index> rows = evenly_spaced(piece.rows, ceil_div(all_rows, blocks));
-  rows.resize(ceil_div(all_rows, blocks),
-              0);  // all blocks have one shape, however short a group is
-  std::vector<Index> columns = evenly_spaced(gemm.n, std::max(side, side * side / all_rows));
+  const std::vector<Index> rows = sampled_rows(gemm, piece, blocks);
+  std::vector<Index> columns =
+      evenly_spaced(gemm.n, std::max(side, side * side / sample_height(gemm, blocks)));
   const Index first_row = (piece.of_a * gemm.m) + piece.first_row;
   if (std::ssize(columns) < gemm.n) {
     for (const Index row : rows) {
@@ -184,50 +195,51 @@ std::vector<Term> list_terms(const Gemm& gemm, const Path& path, const GemmSizes
   return terms;
 }
 
-Expectations expectations_in(DType precision, const Gemm& gemm, const Path& path,
-                             const Tensors& inputs) {
-  const TensorSpec output = gemm.signature(path).output("c");
-  const GemmProducts products(gemm, inputs);
+std::vector<Index> sampled_pieces(const GemmProducts& products) {
   if (products.pieces().empty())
     throw UsageError("every group is empty, which leaves nothing to judge");
-  const std::optional<GemmSizes> measured =
-      measure_sizes(gemm, path, products, output.shape, precision);
-  if (!measured) return {};
-  const GemmSizes& sizes = *measured;
+  return evenly_spaced(std::ssize(products.pieces()), margins::sample_rows);
+}
 
-  const std::vector<Index> sampled =
-      evenly_spaced(std::ssize(products.pieces()), margins::sample_rows);
+Expectation expect_product(const Gemm& gemm, const Path& path, const GemmProducts& products,
+                           const GemmSizes& sizes, const TensorSpec& output) {
+  const std::vector<Index> sampled = sampled_pieces(products);
   std::vector<Block> blocks(sampled.size());
   parallel_for(std::ssize(sampled), [&](Index i) {
     blocks[i] =
         sample_block(gemm, products, sizes, products.pieces()[sampled[i]], std::ssize(sampled));
   });
   const Sample sample = stack(blocks, [](const Block& block) { return block.elements; });
-  if (precision != DType::fp64) {
-    // The emulations are measured against the real values, as they are with no screen.
-    const Matrix exact = stack(blocks, [](const Block& block) { return block.terms.result(); });
-    const Matrix of_squares = stack(
-        blocks, [&](const Block& block) { return roots_of_squares(gemm, path, block.terms); });
-    for (Index i = 0; i < sample.size(); ++i) {
-      sizes.reference.as<double>()[sample(i)] = exact(i);
-      as_matrix(sizes.part(of_products))(sample(i)) = of_squares(i);
-    }
-  }
-  return {expect_lazily(output, rows_in(sizes.reference, gemm.n), gemm.n, sample,
-                        list_terms(gemm, gemm.arithmetic(path), sizes, blocks))};
+  return expect_lazily(output, rows_in(sizes.reference, gemm.n), gemm.n, sample,
+                       list_terms(gemm, gemm.arithmetic(path), sizes, blocks));
 }
 
 }  // namespace
 
 Expectations gemm_expectations(const Case& c, const Tensors& inputs) {
-  return expectations_in(DType::fp64, read<Gemm>(c), c.path, inputs);
+  const auto gemm = read<Gemm>(c);
+  const TensorSpec output = gemm.signature(c.path).output("c");
+  const GemmProducts products(gemm, inputs);
+  return {expect_product(gemm, c.path, products,
+                         measure_sizes(gemm, c.path, products, output.shape), output)};
 }
 
 Expectations gemm_screen(const Case& c, const Tensors& inputs) {
   const auto gemm = read<Gemm>(c);
   // Elsewhere the time goes into reading the operands and judging the results.
-  if (std::min({gemm.m, gemm.n}) < 64 || gemm.k < Panels::chain) return {};
-  return expectations_in(DType::fp32, gemm, c.path, inputs);
+  if (std::min({gemm.m, gemm.n, gemm.k}) < 256) return {};
+  const TensorSpec output = gemm.signature(c.path).output("c");
+  const GemmProducts products(gemm, inputs);
+  const std::optional<GemmSizes> sizes = estimate_sizes(gemm, c.path, products, output);
+  if (!sizes) return {};
+  // So the sample, and with it every spread, is the real one. It includes the last row.
+  const std::vector<Index> sampled = sampled_pieces(products);
+  for (const Index place : sampled) {
+    const Gemm::Piece& piece = products.pieces()[place];
+    measure_rows(gemm, c.path, products, piece, sampled_rows(gemm, piece, std::ssize(sampled)),
+                 *sizes);
+  }
+  return {expect_product(gemm, c.path, products, *sizes, output)};
 }
 
 double accumulator_bits(const Case& c, const Tensors& inputs, const Tensors& outputs) {

@@ -6,7 +6,7 @@
 namespace opdiff {
 
 Expectations gemm_expectations(const Case& c, const Tensors& inputs);
-/// The same with both products in fp32; empty where that would gain little, or lacks the range.
+/// Cheaper ones that are no wider; empty where they would gain little, or fp32 lacks the range.
 Expectations gemm_screen(const Case& c, const Tensors& inputs);
 
 /// The significant bits of a running sum that, rounded after each term, would err as the outputs

@@ -1,5 +1,6 @@
 #include <opdiff/tolerance/gemm_sizes.h>
 
+#include <opdiff/core/threads.h>
 #include <opdiff/tolerance/sums.h>
 
 #include <atomic>
@@ -35,17 +36,21 @@ Index slices_per_square(const Path& path) {
   return is_all_wide ? 4 : 1;
 }
 
-}  // namespace
+/// How the two products are taken.
+struct Effort {
+  DType of_sums = DType::fp64;
+  DType of_squares = DType::fp64;
+  Index slices_per_square = 1;
+};
 
-std::optional<GemmSizes> measure_sizes(const Gemm& gemm, const Path& path,
-                                       const GemmProducts& products, const Shape& shape,
-                                       DType precision) {
+/// `is_spoilt` is set, and the work is cut short, if fp32 has too little range.
+GemmSizes sizes_with(const Effort& effort, const Gemm& gemm, const Path& path,
+                     const GemmProducts& products, const Shape& shape,
+                     std::atomic<bool>& is_spoilt) {
   const Tensor reference = products.blank_result(shape);
   const Tensor of_squares = products.blank_result(shape);
   const Tensor sums = products.has_addends() ? products.blank_result(shape) : reference;
   const Tensor addends = products.has_addends() ? products.blank_result(shape) : Tensor();
-  std::atomic<bool> is_spoilt = false;
-  const Index every = precision == DType::fp64 ? 1 : slices_per_square(gemm.arithmetic(path));
   products.for_each_block([&](const GemmBlock& block) {
     if (is_spoilt) return;
     auto results = block.in(reference);
@@ -54,14 +59,15 @@ std::optional<GemmSizes> measure_sizes(const Gemm& gemm, const Path& path,
     squares.setZero();
     Index slice = 0;
     products.for_each_slice(block, [&](OperandSlice& a, OperandSlice& b) {
-      add_product(a, b, precision, results);
-      if (slice++ % every != 0) return;
+      add_product(a, b, effort.of_sums, results);
+      if (slice++ % effort.slices_per_square != 0) return;
       square_both(gemm, path, a, b);
-      add_product(a, b, precision, squares);
+      add_product(a, b, effort.of_squares, squares);
     });
     const GemmEpilogue epilogue = products.epilogue(block);
-    if (precision != DType::fp64 &&
-        !(std::abs(epilogue.factor) <= 0x1p24 && are_in_range(results, squares)))
+    // A larger factor could lift a sum that has underflowed to 0 above the least allowance.
+    if (effort.of_squares != DType::fp64 &&
+        !(std::abs(epilogue.factor) <= 0x1p10 && are_in_range(results, squares)))
       is_spoilt = true;
     set(squares, epilogue.factor * roots(squares));
     if (products.has_addends()) {
@@ -70,18 +76,51 @@ std::optional<GemmSizes> measure_sizes(const Gemm& gemm, const Path& path,
     }
     finish_block(epilogue, results);
   });
-  if (is_spoilt) return {};
-  return GemmSizes{reference, {of_squares, sums, addends}};
+  return {reference, {of_squares, sums, addends}};
 }
 
-Matrix roots_of_squares(const Gemm& gemm, const Path& path, const GemmTerms& terms) {
-  OperandSlice a{terms.a};
-  OperandSlice b{terms.b};
-  square_both(gemm, path, a, b);
-  // A square takes its scale twice.
-  return terms.factor * multiply(terms.scaled_as_a(terms.scaled_as_a(a.values)),
-                                 terms.scaled_as_b(terms.scaled_as_b(b.values)))
-                            .sqrt();
+}  // namespace
+
+GemmSizes measure_sizes(const Gemm& gemm, const Path& path, const GemmProducts& products,
+                        const Shape& shape) {
+  std::atomic<bool> never = false;
+  return sizes_with({}, gemm, path, products, shape, never);
+}
+
+std::optional<GemmSizes> estimate_sizes(const Gemm& gemm, const Path& path,
+                                        const GemmProducts& products, const TensorSpec& output) {
+  const Effort effort = {size_of(output.dtype) <= 2 ? DType::fp32 : DType::fp64, DType::fp32,
+                         slices_per_square(gemm.arithmetic(path))};
+  std::atomic<bool> is_spoilt = false;
+  GemmSizes sizes = sizes_with(effort, gemm, path, products, output.shape, is_spoilt);
+  if (is_spoilt) return {};
+  return sizes;
+}
+
+void measure_rows(const Gemm& gemm, const Path& path, const GemmProducts& products,
+                  const Gemm::Piece& piece, const std::vector<Index>& rows,
+                  const GemmSizes& sizes) {
+  parallel_ranges(gemm.n, 64, [&](Index first, Index count) {
+    GemmTerms terms = products.terms(
+        piece, std::bind_front(take, rows),
+        [&](const Tensor& tensor, std::size_t axis) { return tensor.slice(axis, first, count); });
+    const auto put = [&](const Matrix& values, const Tensor& all) {
+      auto own = GemmBlock{piece, first, count}.in(all);
+      for (Index i = 0; i < values.rows(); ++i) own.row(rows[i]) = values.row(i);
+    };
+    put(terms.factor * terms.sum, sizes.part(GemmPart::of_sum));
+    put(terms.result(), sizes.reference);
+    OperandSlice a{std::move(terms.a)};
+    OperandSlice b{std::move(terms.b)};
+    if (gemm.has_scale_matrices()) {
+      a.scales = terms.scaled_as_a(Matrix::Ones(a.values.rows(), gemm.k));
+      b.scales = terms.scaled_as_b(Matrix::Ones(gemm.k, count));
+    }
+    square_both(gemm, path, a, b);
+    Matrix squares = Matrix::Zero(a.values.rows(), count);
+    add_product(a, b, DType::fp64, squares);
+    put(terms.factor * squares.sqrt(), sizes.part(GemmPart::of_products));
+  });
 }
 
 Scale scale_of(const GemmSizes& sizes, const std::vector<GemmPart>& parts, double least) {

@@ -26,13 +26,17 @@ struct GemmSizes {
   }
 };
 
-/// With the products in that precision. Empty if it has too little range.
-std::optional<GemmSizes> measure_sizes(const Gemm& gemm, const Path& path,
-                                       const GemmProducts& products, const Shape& shape,
-                                       DType precision);
+GemmSizes measure_sizes(const Gemm& gemm, const Path& path, const GemmProducts& products,
+                        const Shape& shape);
 
-/// The part `of_products` of a few elements, in fp64.
-Matrix roots_of_squares(const Gemm& gemm, const Path& path, const GemmTerms& terms);
+/// For a screen: `of_products` may be too small, and the sums of a 16-bit result are made in fp32.
+/// Empty if fp32 has too little range.
+std::optional<GemmSizes> estimate_sizes(const Gemm& gemm, const Path& path,
+                                        const GemmProducts& products, const TensorSpec& output);
+
+/// Replaces the estimates of some of a piece's rows by the real values.
+void measure_rows(const Gemm& gemm, const Path& path, const GemmProducts& products,
+                  const Gemm::Piece& piece, const std::vector<Index>& rows, const GemmSizes& sizes);
 
 /// The sum of some parts, and no less than `least`.
 Scale scale_of(const GemmSizes& sizes, const std::vector<GemmPart>& parts, double least = 0);

@@ -67,9 +67,11 @@ constexpr double rms = 1;
 /// Fewer elements, or rows, are too few for an rms or a gain.
 constexpr Index least_count = 16;
 
-/// The share of each limit up to which a reference with fp32 products may stand in for the real
-/// one. It is a sound fp32 kernel itself, and so takes no more than 1 / `wide` of a limit.
+/// The share of each limit up to which a screen may stand in for the real expectation. The rest is
+/// for its products in fp32, which as a sound kernel take about 1 / `wide` of a limit. A trivial
+/// output must miss its peak limit by the next factor.
 constexpr double screened = 0.7;
+constexpr double screen_berth = 8;
 
 /// Standard errors by which the mean gain may stray.
 constexpr double mean_gain = 6;

@@ -51,9 +51,9 @@ bool is_screened(const Case& c, const Tensors& inputs, const Tensors& outputs) {
 }
 
 constexpr std::array screened_cases = {
-    "gemm path=bf16 m=70 n=65 k=600",
-    "gemm path=fp32 m=64 n=70 k=1100 trans_b=true alpha=0.5 beta=2 bias=true",
-    "gemm path=fp8 m=64 n=64 k=384 scaling=block",
+    "gemm path=bf16 m=256 n=257 k=600",
+    "gemm path=fp32 m=257 n=256 k=1100 trans_b=true alpha=0.5 beta=2 bias=true",
+    "gemm path=fp8 m=256 n=256 k=384 scaling=block",
     "attention path=bf16 batch=1 heads=2 q_len=70 kv_len=300 dim=32 causal=bottom_right",
     "attention path=fp16 batch=1 heads=2 q_len=50 kv_len=90 dim=32 sinks=true",
     "layernorm path=bf16 rows=40 n=300"};
@@ -107,6 +107,62 @@ TEST(Screen, PassesNothingThatTheRealTestFails) {
   }
   EXPECT_GT(screened, 300);
   EXPECT_GT(failed, 300);
+}
+
+/// Both operands of a GEMM, or q and k, changed by `change(is_second, row, column, value)`.
+Tensors inputs_with(const Case& c,
+                    const std::function<double(bool, Index, Index, double)>& change) {
+  Tensors inputs = find_operator(c.op).fixtures.inputs_of(c);
+  for (const bool is_second : {false, true}) {
+    const Tensor& tensor = (inputs.begin() + static_cast<int>(is_second))->tensor;
+    const Index length = tensor.shape.back();
+    change_values(tensor,
+                  [&](Index i, double x) { return change(is_second, i / length, i % length, x); });
+  }
+  return inputs;
+}
+
+TEST(Screen, HasTheRealSpreadsAndNoWiderAllowanceWhereverAnOutlierLies) {
+  for (const char* text :
+       {"gemm path=bf16 m=256 n=256 k=1024 out_dtype=fp32", "gemm path=bf16 m=256 n=256 k=1024"}) {
+    const Case c = read_case(text);
+    const Tensors inputs = inputs_with(c, [](bool is_b, Index row, Index column, double x) {
+      if (!is_b) return std::abs(x);
+      const double of_column = row == 256 ? 256 : 0x1p-14;
+      return column == 3 ? of_column : x;
+    });
+    const Expectation real = find_operator(c.op).expectations(c, inputs).at(0);
+    const Expectation screen = find_operator(c.op).screen(c, inputs).at(0);
+    EXPECT_EQ(screen.spreads[0].value, real.spreads[0].value);
+    const std::vector<double> wide = read_values(real.whole().allowance);
+    EXPECT_TRUE(std::ranges::equal(read_values(screen.whole().allowance), wide,
+                                   [](double own, double most) { return own <= 1.001 * most; }));
+    if (real.dtype == DType::fp32) {
+      EXPECT_THAT(differing_elements(screen.whole().reference, real.whole().reference), IsEmpty());
+    }
+  }
+}
+
+TEST(Screen, PassesNothingWhereHugeTermsCancel) {
+  for (const char* text : {"gemm path=bf16 m=256 n=256 k=512",
+                           "attention path=bf16 batch=1 heads=1 q_len=64 kv_len=64 dim=64"}) {
+    const Case c = read_case(text);
+    const bool is_gemm = c.op == "gemm";
+    const Tensors inputs = inputs_with(c, [&](bool is_second, Index row, Index column, double x) {
+      const Index from_end = (is_gemm ? 511 : 63) - (is_gemm && is_second ? row : column);
+      const double huge = is_second && from_end == 0 ? -65536 : 65536;
+      return from_end < 2 ? huge : x;
+    });
+    // What a kernel in fp32 makes of it, which shows nothing.
+    const Kernel kernel = kernel_of("cpu", c.op);
+    const TensorSpec spec = find_operator(c.op).definition.signature(c).outputs[0];
+    Tensors outputs;
+    outputs.assign(spec.name, Tensor::empty(spec.dtype, spec.shape));
+    kernel.run(c, inputs, outputs);
+    for (const Expectation& screen : find_operator(c.op).screen(c, inputs))
+      outputs.assign(spec.name, converted(screen.whole().reference, spec.dtype));
+    EXPECT_FALSE(is_screened(c, inputs, outputs)) << text;
+  }
 }
 
 TEST(Screen, StandsAsideWhereFp32LacksTheRange) {
