@@ -78,7 +78,9 @@ function(opdiff_module name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "FOR_TESTS" "" "")
   add_library(opdiff_${name} MODULE ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(opdiff_${name} PRIVATE opdiff::opdiff fmt::fmt)
-  target_link_options(opdiff_${name} PRIVATE LINKER:--exclude-libs,ALL,--no-undefined)
+  # A sanitizer's runtime is in the program.
+  target_link_options(opdiff_${name} PRIVATE LINKER:--exclude-libs,ALL
+                      $<$<NOT:$<CONFIG:Sanitize>>:LINKER:--no-undefined>)
   set_target_properties(opdiff_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/modules)
   add_dependencies(opdiff_modules opdiff_${name})

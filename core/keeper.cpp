@@ -79,6 +79,8 @@ pid_t start(char** argv) {
   if (const int error = posix_spawnp(&id, *command, &actions, &attributes, command, environ);
       error != 0)
     give_up(error, keeper_command);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
   return id;
 }
 

@@ -7,7 +7,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(realpath "$1")
 python=$2
 shift 2
-[ $# != 0 ] || set -- "$root"/tests/python/test_{bench*,calibration,files,gate*,identity_command,jit,limits,quality,shards,signoff,trace,trace_files}.py
+[ $# != 0 ] || set -- "$root"/tests/python/test_{bench*,calibration,files,gate*,identity_command,jit,limits,quality,saved_files,shards,signoff,trace,trace_files}.py
 
 reports=$build/reports
 rm -rf "$reports"
@@ -15,9 +15,9 @@ mkdir "$reports"
 # Some tests crash a kernel on purpose.
 shared=log_path=$reports/report:exitcode=99:handle_segv=0:handle_sigfpe=0:handle_sigbus=0
 status=0
-ASAN_OPTIONS=$shared:intercept_tls_get_addr=0:malloc_context_size=8 \
+ASAN_OPTIONS=$shared:malloc_context_size=8 \
   UBSAN_OPTIONS=$shared:print_stacktrace=1 TSAN_OPTIONS=$shared \
-  OPDIFF_TEST_SANITIZED=1 OPDIFF_COMMAND=$build/opdiff PYTHONPATH=$root/build/python \
+  OPDIFF_TEST_SANITIZED=1 OPDIFF_COMMAND=$build/opdiff PYTHONPATH=${PYTHONPATH:-$root/build/python} \
   OMP_WAIT_POLICY=passive "$python" -m pytest -q "$@" || status=$?
 if [ -n "$(ls "$reports")" ]; then
   head -n 60 "$reports"/*
