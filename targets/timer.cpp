@@ -63,7 +63,7 @@ struct Repeater {
     return on_device ? moved(tensors, {rotation.storage()}, {on_device.get()}) : tensors;
   }
 
-  Rotation rotation;
+  BufferRotation rotation;
   std::shared_ptr<Clock> clock;
   DeviceCall call;
   decltype(DeviceMemory::copy) copy_bytes;
@@ -103,7 +103,7 @@ std::size_t past_host_caches() {
   return bytes;
 }
 
-Rotation::Rotation(const Tensors& inputs, const Tensors& outputs, std::size_t bytes) {
+BufferRotation::BufferRotation(const Tensors& inputs, const Tensors& outputs, std::size_t bytes) {
   // An output that lies in an input shares its place.
   std::map<const std::byte*, Index> offsets;
   for (const Tensors* side : {&inputs, &outputs}) {
@@ -138,13 +138,13 @@ Rotation::Rotation(const Tensors& inputs, const Tensors& outputs, std::size_t by
   for (Index copy = 1; copy < copies; ++copy) std::memcpy(first + (copy * step_), first, step_);
 }
 
-std::vector<Index> Rotation::next(Index calls, Cache cache) {
+std::vector<Index> BufferRotation::next(Index calls, Cache cache) {
   std::vector<Index> copies(calls + 1, turn_++ % count_);
   for (Index i = 1; i <= calls && cache == Cache::cold; ++i) copies[i] = turn_++ % count_;
   return copies;
 }
 
-Tensors Rotation::shifted(const Tensors& tensors, Index copy) const {
+Tensors BufferRotation::shifted(const Tensors& tensors, Index copy) const {
   Tensors result;
   for (auto [name, tensor] : tensors) {
     tensor.data += copy * step_;
@@ -154,8 +154,8 @@ Tensors Rotation::shifted(const Tensors& tensors, Index copy) const {
 }
 
 Timer host_timer(const Tensors& inputs, const Tensors& outputs, const DeviceCall& call) {
-  Repeater repeater{Rotation(inputs, outputs, past_host_caches()), std::make_shared<WallClock>(),
-                    call, std::memcpy};
+  Repeater repeater{BufferRotation(inputs, outputs, past_host_caches()),
+                    std::make_shared<WallClock>(), call, std::memcpy};
   if (repeater(1, Cache::cold) == 0) {
     repeater.call = [call](const Tensors& in, const Tensors& out) {
       const Timed timed;
@@ -167,7 +167,7 @@ Timer host_timer(const Tensors& inputs, const Tensors& outputs, const DeviceCall
 
 Timer device_timer(const DeviceMemory& memory, std::shared_ptr<Clock> clock, const Tensors& inputs,
                    const Tensors& outputs, DeviceCall call) {
-  const Rotation rotation(inputs, outputs, past_device_caches);
+  const BufferRotation rotation(inputs, outputs, past_device_caches);
   const Storage& storage = *rotation.storage();
   const std::shared_ptr<std::byte> on_device = memory.allocate(storage.size());
   memory.copy(on_device.get(), storage.data(), storage.size());

@@ -34,10 +34,10 @@ std::size_t past_host_caches();
 constexpr std::size_t past_device_caches = std::size_t{256} << 20;
 
 /// Copies of a call's tensors, one after another in one allocation, without their guard bands.
-class Rotation {
+class BufferRotation {
  public:
   /// As many copies as fill `bytes`. Throws `UsageError` for a tensor with far offsets.
-  Rotation(const Tensors& inputs, const Tensors& outputs, std::size_t bytes);
+  BufferRotation(const Tensors& inputs, const Tensors& outputs, std::size_t bytes);
 
   [[nodiscard]] const std::shared_ptr<Storage>& storage() const { return storage_; }
   [[nodiscard]] Tensors inputs(Index copy) const { return shifted(inputs_, copy); }

@@ -117,7 +117,8 @@ std::function<Outcome(const Call&)> as_kernel(nb::object function) {
 decltype(OwnKernel::timer) as_timer(nb::object caller) {
   return [held = shared(std::move(caller))](const Call& call) -> Timer {
     const bool on_host = call.device.empty() || call.device == "cpu";
-    Rotation rotation(call.inputs, call.outputs, on_host ? past_host_caches() : past_device_caches);
+    BufferRotation rotation(call.inputs, call.outputs,
+                            on_host ? past_host_caches() : past_device_caches);
     NamedBuffers originals;
     for (const std::string& name : rotation.overwritten())
       originals.emplace_back(name, Buffer{rotation.inputs(rotation.original())[name]});
