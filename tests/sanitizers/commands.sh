@@ -12,13 +12,13 @@ shift 2
 reports=$build/reports
 rm -rf "$reports"
 mkdir "$reports"
-# Some tests crash a kernel on purpose.
+# Some tests crash a kernel on purpose. TSan cannot see how OpenMP orders its threads.
 shared=log_path=$reports/report:exitcode=99:handle_segv=0:handle_sigfpe=0:handle_sigbus=0
 status=0
 ASAN_OPTIONS=$shared:malloc_context_size=8 \
   UBSAN_OPTIONS=$shared:print_stacktrace=1 TSAN_OPTIONS=$shared \
   OPDIFF_TEST_SANITIZED=1 OPDIFF_COMMAND=$build/opdiff PYTHONPATH=${PYTHONPATH:-$root/build/python} \
-  OMP_WAIT_POLICY=passive "$python" -m pytest -q "$@" || status=$?
+  OMP_NUM_THREADS=1 "$python" -m pytest -q "$@" || status=$?
 if [ -n "$(ls "$reports")" ]; then
   head -n 60 "$reports"/*
   exit 1
