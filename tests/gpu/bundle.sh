@@ -31,6 +31,9 @@ echo "== the main job"
 on_host "$bundle/opdiff" run | tee "$host/tmp/main"
 for target in cpu onednn ggml; do grep -q "^PASS  $target " "$host/tmp/main"; done
 
+echo "== its speed"
+"$(dirname "$0")/../../bench/packaged.sh" "$(dirname "$archive")/opdiff" "$host$bundle/opdiff"
+
 echo "== with no GPU, the script runs what it can and does not claim a pass"
 status=0
 on_host "$bundle/run-all" /tmp/results || status=$?

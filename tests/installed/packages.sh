@@ -31,6 +31,7 @@ from-wheel/bin/pip wheel -q --no-deps -C build-dir=build -w wheels ./source
 from-wheel/bin/pip install -q wheels/opdiff-*.whl
 du -h wheels/*
 main_job from-wheel/bin
+[ ! -x "$root/build/opdiff" ] || "$root/bench/packaged.sh" "$root/build/opdiff" from-wheel/bin/opdiff
 
 echo "== pip install git+file://"
 python3 -m venv from-git

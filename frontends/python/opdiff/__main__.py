@@ -1,17 +1,5 @@
-"""The `opdiff` command of a wheel."""
+"""`python -m opdiff`, in a wheel."""
 
-import os
-import signal
-import sys
+from _opdiff_command import main
 
-
-def main() -> None:
-    """Becomes the program that the package carries. FILE.py:FUNCTION then runs in this Python."""
-    os.environ.setdefault("OPDIFF_PYTHON", sys.executable)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    program = os.path.join(os.path.dirname(__file__), "bin", "opdiff")
-    os.execv(program, ["opdiff", *sys.argv[1:]])
-
-
-if __name__ == "__main__":
-    main()
+main()
