@@ -212,8 +212,8 @@ Expectations expect_both(const AttentionCall& call, const Path& path, const Shar
   if (sample != nullptr)
     lse_sample = Eigen::Map<const Sample>(sample->rows().data(), std::ssize(sample->rows()), 1);
   Sample out_sample(lse_sample.rows(), width);
-  for (Index channel = 0; channel < width; ++channel)
-    out_sample.col(channel) = lse_sample * width + channel;
+  for (Index i = 0; i < out_sample.size(); ++i)
+    out_sample(i) = (lse_sample(i / width) * width) + (i % width);
   const Signature signature = attention.signature(path);
   TensorSpec dense = signature.output("out");
   dense.shape = sizes->reference["out"].shape;
