@@ -160,7 +160,7 @@ void decode_as(const Grid grid, const void* codes, double* values, std::size_t c
 /// is so unless the caller flushes subnormals.
 bool goes_by_floats(DType dtype) {
   const volatile double subnormal = 0x1p-148;
-  const volatile float narrow = static_cast<float>(subnormal);
+  const volatile auto narrow = static_cast<float>(subnormal);
   return (dtype == DType::bf16 || dtype == DType::fp32) && static_cast<double>(narrow) == 0x1p-148;
 }
 

@@ -27,17 +27,19 @@ HWY_INLINE hn::Vec<D> exp_in_range(D d, hn::Vec<D> x) {
   const auto shifted = hn::MulAdd(x, hn::Set(d, std::numbers::log2e), shift);
   const auto n = shifted - shift;
   // ln(2) in two parts, of which the first times n is exact.
-  const auto r = hn::NegMulAdd(n, hn::Set(d, 0x1.a39ef35793c76p-33),
-                               hn::NegMulAdd(n, hn::Set(d, 0x1.62e42feep-1), x));
+  constexpr double high = 0x162e42fee * 0x1p-33;
+  constexpr double low = 0x1.a39ef35793c76p-33;
+  const auto r = hn::NegMulAdd(n, hn::Set(d, low), hn::NegMulAdd(n, hn::Set(d, high), x));
   const auto square = r * r;
-  auto even = hn::Set(d, series[12]);
-  auto odd = hn::Set(d, series[13]);
+  auto of_even_powers = hn::Set(d, series[12]);
+  auto of_odd_powers = hn::Set(d, series[13]);
 #pragma GCC unroll 5
   for (std::size_t i = 10; i > 0; i -= 2) {
-    even = hn::MulAdd(even, square, hn::Set(d, series[i]));
-    odd = hn::MulAdd(odd, square, hn::Set(d, series[i + 1]));
+    of_even_powers = hn::MulAdd(of_even_powers, square, hn::Set(d, series[i]));
+    of_odd_powers = hn::MulAdd(of_odd_powers, square, hn::Set(d, series[i + 1]));
   }
-  const auto y = hn::MulAdd(hn::MulAdd(odd, r, even), square, r) + hn::Set(d, 1);
+  const auto y =
+      hn::MulAdd(hn::MulAdd(of_odd_powers, r, of_even_powers), square, r) + hn::Set(d, 1);
   const hn::RebindToUnsigned<D> u;
   return hn::BitCast(d, hn::BitCast(u, y) + hn::ShiftLeft<52>(hn::BitCast(u, shifted)));
 }

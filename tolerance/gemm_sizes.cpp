@@ -67,7 +67,8 @@ GemmSizes sizes_with(const Effort& effort, const Gemm& gemm, const Path& path,
     const GemmEpilogue epilogue = products.epilogue(block);
     // A larger factor could lift a sum that has underflowed to 0 above the least allowance.
     if (effort.of_squares != DType::fp64 &&
-        !(std::abs(epilogue.factor) <= 0x1p10 && are_in_range(results, squares)))
+        (std::abs(epilogue.factor) > 0x1p10 || std::isnan(epilogue.factor) ||
+         !are_in_range(results, squares)))
       is_spoilt = true;
     set(squares, epilogue.factor * roots(squares));
     if (products.has_addends()) {

@@ -113,15 +113,15 @@ RowTerm wide_term(Scale scale, std::vector<RowEmulation> emulations) {
 Expectation expect_rows_lazily(const TensorSpec& output, Reference reference,
                                std::vector<RowTerm> terms) {
   const Index length = output.shape.back();
-  const Index count = element_count(output.shape) / length;
-  const std::vector<Index> rows = evenly_spaced(count, margins::sample_rows);
+  const Index height = element_count(output.shape) / length;
+  const std::vector<Index> rows = evenly_spaced(height, margins::sample_rows);
   // Where the sample is much of the whole, no row is worked on twice.
-  if (count <= 4 * margins::sample_rows && count * length <= 1 << 15) {
-    reference = computed(reference, count);
+  if (height <= 4 * margins::sample_rows && height * length <= 1 << 15) {
+    reference = computed(reference, height);
     for (RowTerm& term : terms) {
-      term.scale = computed(term.scale, count);
+      term.scale = computed(term.scale, height);
       for (RowEmulation& emulation : term.emulations)
-        emulation.run = computed(emulation.run, count);
+        emulation.run = computed(emulation.run, height);
     }
   }
   std::vector<Term> all;
