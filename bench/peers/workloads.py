@@ -160,7 +160,7 @@ def moe_dispatch(x, ids):
 
 
 def dispatch_inputs(draw, tokens, top_k, n):
-    return draw(tokens, n), torch.rand(tokens, 8).topk(top_k).indices.int()
+    return draw(tokens, n), torch.rand(tokens, max(top_k, 8)).topk(top_k).indices.int()
 
 
 def moe_combine(x, rows, weights):
